@@ -84,7 +84,7 @@ def test_a_snapshot_at_the_subscriptions_own_cursor_is_not_taken_for_a_repeat():
         progress.advance({"type": "segue.snapshot", **place}, "seven")
 
 
-async def test_a_user_who_is_taken_out_of_a_channel_keeps_the_others(gateway, relay, async_publisher, caplog):
+async def test_a_user_who_is_taken_out_of_a_channel_keeps_the_others(gateway, relay, async_publisher):
     channels, removed = ["a", "b", "c"], []
     token = sign_token(SECRET, "ann", subscribe=channels)
     async with Subscription(relay.url, channels, token=token, on_unsubscribed=removed.append) as rooms:
@@ -104,13 +104,34 @@ async def test_a_user_who_is_taken_out_of_a_channel_keeps_the_others(gateway, re
         assert ([item.channel for item in await take(rooms, 1)], removed) == (["c"], ["a", "b"])
         assert b"channel=a" not in relay.links[-1].sent
 
-    async with Subscription(gateway.url, ["a", "c"], start="start", token=token) as rooms:
+    removed.clear()
+    async with Subscription(gateway.url, ["a", "c"], token=token, on_unsubscribed=removed.append) as rooms:
         await async_publisher.unsubscribe("ann", "c")
         with pytest.raises(SegueError, match="forbidden"):
-            await take(rooms, 2)
-    assert "ended the subscription to 'a'" in caplog.text
+            await take(rooms, 1)
+    assert removed == ["a"]
     with pytest.raises(SegueError, match="forbidden"):
         await StateSubscription(gateway.url, "a", token=token).__aenter__()
+
+
+async def test_without_a_handler_a_lost_channel_raises_and_keeps_its_place(gateway, async_publisher):
+    def subscription(cursor=None):
+        token = sign_token(SECRET, "ann", subscribe=["a", "b"])
+        return Subscription(gateway.url, ["a", "b"], token=token, cursor=cursor)
+
+    async with subscription() as rooms:
+        await async_publisher.publish("a", "before")
+        assert [item.data for item in await take(rooms, 1)] == ["before"]
+        await async_publisher.unsubscribe("ann", "a")
+        await async_publisher.broadcast(["a", "b"], "after")
+        with pytest.raises(SegueError, match="forbidden: the gateway ended the subscription to a"):
+            await take(rooms, 1)
+
+    async with subscription(rooms.cursor) as again:
+        assert {(item.channel, item.data) for item in await take(again, 2)} == {
+            ("a", "after"),
+            ("b", "after"),
+        }
 
 
 def test_the_blocking_publisher_has_the_same_calls(relay, publisher):

@@ -25,13 +25,20 @@ STABLE_SECONDS = 5.0
 
 class ConnectionManager:
     def __init__(
-        self, http: httpx.AsyncClient, dialer: Dialer, progress: Progress, deliver: Deliver, retry_for: float
+        self,
+        http: httpx.AsyncClient,
+        dialer: Dialer,
+        progress: Progress,
+        deliver: Deliver,
+        retry_for: float,
+        may_lose_channels: bool,
     ) -> None:
         self._http = http
         self._dialer = dialer
         self._progress = progress
         self._deliver = deliver
         self._retry_for = retry_for
+        self._may_lose_channels = may_lose_channels
 
     async def run(self) -> None:
         """Returns when every channel has ended, and raises on a final error or when retries run out."""
@@ -117,7 +124,7 @@ class ConnectionManager:
     async def _drop_channel(self, frame: Frame) -> None:
         with decoding_errors():
             channel, code = frame["channel"], frame["code"]
-        if self._progress.channels == [channel]:
+        if not self._may_lose_channels or self._progress.channels == [channel]:
             raise SegueError(code, f"the gateway ended the subscription to {channel}")
         # Both connections of a handover may say so.
         if channel in self._progress.channels:

@@ -28,6 +28,8 @@ class Reader:
         token: Token | None,
         retry_for: float,
         http: httpx.AsyncClient | None,
+        *,
+        may_lose_channels: bool = False,
     ) -> None:
         if not retry_for >= 0:
             raise ValueError("retry_for must be 0 or more seconds")
@@ -36,6 +38,7 @@ class Reader:
         self._progress = Progress(channels, cursor)
         self._retry_for = retry_for
         self._http = http
+        self._may_lose_channels = may_lose_channels
         self._unread: asyncio.Queue[tuple[Item, str | None]] = asyncio.Queue(READ_AHEAD)
         self._subscribed = False
         self._changed = asyncio.Event()
@@ -77,7 +80,9 @@ class Reader:
     async def _run(self) -> None:
         async with AsyncExitStack() as stack:
             http = self._http or await stack.enter_async_context(httpx.AsyncClient())
-            await ConnectionManager(http, self._dialer, self._progress, self._deliver, self._retry_for).run()
+            await ConnectionManager(
+                http, self._dialer, self._progress, self._deliver, self._retry_for, self._may_lose_channels
+            ).run()
 
     async def _deliver(self, item: Item | None, cursor: str | None) -> None:
         if item:

@@ -8,7 +8,6 @@ import httpx
 from ._http import channel_list
 from ._models import Event, Gap, Unsubscribed
 from ._reader import Reader
-from ._retries import log
 from ._token_cache import Token
 
 
@@ -28,7 +27,7 @@ class Subscription:
     refuses that as expired or invalid.
 
     If the backend takes the user out of one channel, `on_unsubscribed` is called with its name, and the
-    others go on. Losing the last channel raises `forbidden`.
+    others go on. Without that function, and for the last channel, it raises `forbidden`.
     """
 
     def __init__(
@@ -48,8 +47,11 @@ class Subscription:
             raise ValueError("name at least one channel")
         if start == "state":
             raise ValueError("start must be now, start or last:N; a StateSubscription follows the state")
-        self._reader = Reader(url, names, cursor, start, token, retry_for, http)
-        self._on_unsubscribed = on_unsubscribed or _warn_unsubscribed
+        self._on_unsubscribed = on_unsubscribed
+        # A program that has no handler would wait for a lost channel's events for ever, so it gets an error.
+        self._reader = Reader(
+            url, names, cursor, start, token, retry_for, http, may_lose_channels=on_unsubscribed is not None
+        )
 
     @property
     def cursor(self) -> str | None:
@@ -70,10 +72,6 @@ class Subscription:
     async def __anext__(self) -> Event | Gap:
         """Cancelling this, as a timeout does, loses nothing."""
         while not isinstance(item := await self._reader.next(), Event | Gap):
-            if isinstance(item, Unsubscribed):
+            if isinstance(item, Unsubscribed) and self._on_unsubscribed is not None:
                 self._on_unsubscribed(item.channel)
         return item
-
-
-def _warn_unsubscribed(channel: str) -> None:
-    log.warning("the gateway ended the subscription to %r; the other channels go on", channel)
