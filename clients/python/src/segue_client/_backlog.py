@@ -33,10 +33,14 @@ class Backlog:
         self.ended = end
 
     def can_take(self) -> bool:
-        return bool(self._events) or self.ended
+        return bool(self._events) or not self.is_open()
+
+    def is_open(self) -> bool:
+        return not self.ended and self.failure is None
 
     def take(self) -> list[bytes]:
-        """The next batch, which is empty once everything is out."""
+        """The next batch, which is empty once everything is out. Raises if the stream has failed."""
+        self.check()
         batch, self._events, self._bytes = self._events, [], 0
         return batch
 

@@ -13,6 +13,7 @@ from weakref import WeakSet
 import httpx
 
 from ._http import TIMEOUT
+from ._pacer import AsyncPollPacer, PollPacer
 
 # The process id is part of it, because a loop can be carried through a fork.
 LoopKey = tuple[int, asyncio.AbstractEventLoop]
@@ -26,11 +27,17 @@ class Pool:
         self._client = given or httpx.Client(timeout=TIMEOUT)
         self._pid = os.getpid()
         self._sockets: WeakSet[Any] = WeakSet()
+        self._pacer = PollPacer()
 
     def client(self) -> httpx.Client:
         if self._pid != os.getpid():
             self._leave_parent()
         return self._client
+
+    def pacer(self) -> PollPacer:
+        if self._pid != os.getpid():
+            self._leave_parent()
+        return self._pacer
 
     def send(self, request: httpx.Request) -> httpx.Response:
         response = self.client().send(request)
@@ -48,6 +55,7 @@ class Pool:
         # A thread of the parent may have held the old client's lock.
         if self._given is None and not self._client.is_closed:
             self._client = httpx.Client(timeout=TIMEOUT)
+        self._pacer = PollPacer()
         self._pid = os.getpid()
 
 
@@ -59,6 +67,7 @@ class AsyncPool:
         # Shared, because loading the certificates is slow and some frameworks make a loop for each call.
         self._tls = None if given else httpx.create_ssl_context()
         self._clients: dict[LoopKey, httpx.AsyncClient] = {}
+        self._pacers: dict[LoopKey, AsyncPollPacer] = {}
         self._closed = False
 
     def client(self) -> httpx.AsyncClient:
@@ -70,6 +79,12 @@ class AsyncPool:
             _forget_closed_loops(self._clients)
             self._clients[key] = httpx.AsyncClient(timeout=TIMEOUT, verify=self._tls or True)
         return self._clients[key]
+
+    def pacer(self) -> AsyncPollPacer:
+        if (key := _this_loop()) not in self._pacers:
+            _forget_closed_loops(self._pacers)
+            self._pacers[key] = AsyncPollPacer()
+        return self._pacers[key]
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         sockets = await _sockets_of_this_loop()

@@ -89,6 +89,7 @@ class Publisher:
             channel,
             lambda batch: self._call(calls.publish_many(batch)),
             lambda: self._call(calls.head(channel), retry=False),
+            self._pool.pacer,
         )
 
     def head(self, channel: str) -> Head:
@@ -190,6 +191,7 @@ class AsyncPublisher:
             channel,
             lambda batch: self._call(calls.publish_many(batch)),
             lambda: self._call(calls.head(channel), retry=False),
+            self._pool.pacer,
         )
 
     async def head(self, channel: str) -> Head:

@@ -5,6 +5,7 @@ the next request, so batches grow with the latency and no timer holds an event b
 
 The answer to a write says whether somebody else has ended the channel. While there are no writes, a
 writer whose `stopped` is in use asks for the channel's head, because an API key cannot subscribe.
+Those polls run beside the sender, so that a slow one holds up no write.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from ._backlog import Answers, Backlog, check_answers, failure_notice
 from ._calls import encode
 from ._errors import SegueError
 from ._models import Head, Message
+from ._pacer import AsyncPollPacer, PollPacer
 
 Send = Callable[[list[bytes]], Answers]
 AsyncSend = Callable[[list[bytes]], Awaitable[Answers]]
@@ -31,11 +33,13 @@ POLL_SECONDS = 0.3
 class StreamWriter:
     """Made by `Publisher.stream`. After an event fails, none of the later ones is sent."""
 
-    def __init__(self, channel: str, send: Send, read_head: ReadHead) -> None:
+    def __init__(self, channel: str, send: Send, read_head: ReadHead, pacer: PollPacer) -> None:
         self._channel = channel
         self._send = send
         self._read_head = read_head
+        self._pacer = pacer
         self._poll = _PollSchedule()
+        self._poller: threading.Thread | None = None
         self._stopped = threading.Event()
         self._backlog = Backlog()
         self._changed = threading.Condition()
@@ -45,7 +49,10 @@ class StreamWriter:
     @property
     def stopped(self) -> threading.Event:
         """Set within half a second of somebody else ending the channel, and when the writer fails."""
-        self._poll.enabled = True
+        with self._changed:
+            if self._poller is None:
+                self._poller = threading.Thread(target=self._poll_all, name="segue-stream-poll", daemon=True)
+                self._poller.start()
         return self._stopped
 
     def write(self, data: Any, *, event: str | None = None) -> None:
@@ -76,40 +83,56 @@ class StreamWriter:
             while batch := self._next_batch():
                 check_answers(self._send(batch))
         except Exception as failure:
+            self._poll.enabled = False
             if notice := failure_notice(self._channel, failure):
                 with suppress(Exception):
                     self._send(notice)
             with self._changed:
-                self._backlog.failure = failure
-                self._changed.notify_all()
-            self._stopped.set()
+                self._fail(failure)
 
     def _next_batch(self) -> list[bytes]:
-        while True:
-            with self._changed:
-                ready = self._changed.wait_for(self._backlog.can_take, self._poll.seconds_left())
-                self._poll.restart()
-                if ready:
-                    self._changed.notify_all()
-                    return self._backlog.take()
-            if self._poll.enabled and self._has_ended():
-                raise _ended_elsewhere(self._channel)
+        with self._changed:
+            self._changed.wait_for(self._backlog.can_take)
+            self._poll.restart()
+            self._changed.notify_all()
+            return self._backlog.take()
 
-    def _has_ended(self) -> bool:
-        try:
-            return self._read_head().end
-        except SegueError:
-            return False  # The next poll follows. Only a failed write fails the writer.
+    def _poll_all(self) -> None:
+        while self._is_polling():
+            if (seconds := self._poll.seconds_left()) > 0:
+                time.sleep(seconds)
+                continue
+            try:
+                with self._pacer.permit():
+                    ended = self._is_polling() and self._poll.begin() and self._read_head().end
+            except Exception:
+                continue  # The next poll follows. Only a failed write fails the writer.
+            with self._changed:
+                if ended and self._is_polling():
+                    self._fail(_ended_elsewhere(self._channel))
+
+    def _is_polling(self) -> bool:
+        """False once the writer has ended or is failing: an end that a poll sees may then be its own."""
+        return self._poll.enabled and self._backlog.is_open()
+
+    def _fail(self, failure: Exception) -> None:
+        self._backlog.failure = failure
+        self._changed.notify_all()
+        self._stopped.set()
 
 
 class AsyncStreamWriter:
     """Made by `AsyncPublisher.stream`. After an event fails, none of the later ones is sent."""
 
-    def __init__(self, channel: str, send: AsyncSend, read_head: AsyncReadHead) -> None:
+    def __init__(
+        self, channel: str, send: AsyncSend, read_head: AsyncReadHead, pacer: AsyncPollPacer
+    ) -> None:
         self._channel = channel
         self._send = send
         self._read_head = read_head
+        self._pacer = pacer
         self._poll = _PollSchedule()
+        self._poller: asyncio.Task[None] | None = None
         self._stopped = asyncio.Event()
         self._backlog = Backlog()
         self._changed = asyncio.Condition()
@@ -118,7 +141,10 @@ class AsyncStreamWriter:
     @property
     def stopped(self) -> asyncio.Event:
         """Set within half a second of somebody else ending the channel, and when the writer fails."""
-        self._poll.enabled = True
+        if self._poller is None and not self._sender.done():
+            poller = self._sender.get_loop().create_task(self._poll_all(), name="segue-stream-poll")
+            self._sender.add_done_callback(lambda _: poller.cancel())
+            self._poller = poller
         return self._stopped
 
     async def write(self, data: Any, *, event: str | None = None) -> None:
@@ -151,39 +177,49 @@ class AsyncStreamWriter:
             while batch := await self._next_batch():
                 check_answers(await self._send(batch))
         except Exception as failure:
+            self._poll.enabled = False
             if notice := failure_notice(self._channel, failure):
                 with suppress(Exception):
                     await self._send(notice)
             async with self._changed:
-                self._backlog.failure = failure
-                self._changed.notify_all()
-            self._stopped.set()
+                self._fail(failure)
 
     async def _next_batch(self) -> list[bytes]:
-        while True:
-            async with self._changed:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._poll.seconds_left()):
-                        await self._changed.wait_for(self._backlog.can_take)
-                self._poll.restart()
-                if self._backlog.can_take():
-                    self._changed.notify_all()
-                    return self._backlog.take()
-            if self._poll.enabled and await self._has_ended():
-                raise _ended_elsewhere(self._channel)
+        async with self._changed:
+            await self._changed.wait_for(self._backlog.can_take)
+            self._poll.restart()
+            self._changed.notify_all()
+            return self._backlog.take()
 
-    async def _has_ended(self) -> bool:
-        try:
-            return (await self._read_head()).end
-        except SegueError:
-            return False  # The next poll follows. Only a failed write fails the writer.
+    async def _poll_all(self) -> None:
+        while self._is_polling():
+            if (seconds := self._poll.seconds_left()) > 0:
+                await asyncio.sleep(seconds)
+                continue
+            try:
+                async with self._pacer.permit():
+                    ended = self._is_polling() and self._poll.begin() and (await self._read_head()).end
+            except Exception:
+                continue  # The next poll follows. Only a failed write fails the writer.
+            async with self._changed:
+                if ended and self._is_polling():
+                    self._fail(_ended_elsewhere(self._channel))
+
+    def _is_polling(self) -> bool:
+        """False once the writer has ended or is failing: an end that a poll sees may then be its own."""
+        return self._poll.enabled and self._backlog.is_open()
+
+    def _fail(self, failure: Exception) -> None:
+        self._backlog.failure = failure
+        self._changed.notify_all()
+        self._stopped.set()
 
 
 class _PollSchedule:
-    """When the next poll is due. Polls are off until `stopped` is used, since each is a request."""
+    """When the next poll is due. A write puts it off, since its answer tells the same."""
 
     def __init__(self) -> None:
-        self.enabled = False
+        self.enabled = True
         self.restart()
 
     def restart(self) -> None:
@@ -192,14 +228,23 @@ class _PollSchedule:
     def seconds_left(self) -> float:
         return self._due - time.monotonic()
 
+    def begin(self) -> bool:
+        """False if a write has made the poll needless while it waited for its permit."""
+        if self.seconds_left() > 0:
+            return False
+        self.restart()
+        return True
+
 
 def _ended_elsewhere(channel: str) -> SegueError:
     return SegueError("channel_ended", f"somebody else has ended {channel}")
 
 
 @contextmanager
-def open_stream(channel: str, send: Send, read_head: ReadHead) -> Iterator[StreamWriter]:
-    writer = StreamWriter(channel, send, read_head)
+def open_stream(
+    channel: str, send: Send, read_head: ReadHead, pacer: Callable[[], PollPacer]
+) -> Iterator[StreamWriter]:
+    writer = StreamWriter(channel, send, read_head, pacer())
     try:
         yield writer
     except BaseException as error:
@@ -211,9 +256,9 @@ def open_stream(channel: str, send: Send, read_head: ReadHead) -> Iterator[Strea
 
 @asynccontextmanager
 async def open_async_stream(
-    channel: str, send: AsyncSend, read_head: AsyncReadHead
+    channel: str, send: AsyncSend, read_head: AsyncReadHead, pacer: Callable[[], AsyncPollPacer]
 ) -> AsyncIterator[AsyncStreamWriter]:
-    writer = AsyncStreamWriter(channel, send, read_head)
+    writer = AsyncStreamWriter(channel, send, read_head, pacer())
     try:
         yield writer
     except BaseException as error:
