@@ -1,4 +1,7 @@
 //! The settings of the Centrifugo server.
+//!
+//! Its manual names further ones for speed (`use_singleflight`, `write_delay`, `batch_periodic_events`), which only
+//! the paid edition has.
 
 use std::net::SocketAddr;
 

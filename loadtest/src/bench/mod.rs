@@ -1,8 +1,10 @@
 //! `bench`: one generator gives Segue and its peers the same work, and counts every delivery.
 
 mod address;
+mod answer;
 mod centrifugo;
 mod deliveries;
+mod goals;
 mod leaks;
 mod options;
 mod publisher;
@@ -38,6 +40,8 @@ use crate::output::say;
 
 /// Descriptors for publishers and everything else but subscribers.
 const SPARE_FILES: usize = 400;
+/// How much of a server's log the JSON file keeps, from its end.
+const KEPT_LOG_LINES: usize = 100;
 
 /// Fails only if a run of Segue does. A peer's failure and a missed goal only show in the tables.
 pub async fn run(options: &Bench) -> Result<ExitCode> {
@@ -109,6 +113,7 @@ async fn measure_row(options: &Bench, row: &Row, outcomes: &mut Vec<Outcome>) {
                 counts: deliveries::DeliveryCounts::default(),
                 generator_was_the_limit: false,
                 figures: Vec::new(),
+                log: Vec::new(),
             };
             // Each run has its own task set, so that the run's sockets are closed when it is over.
             let done = LocalSet::new().run_until(measure(options, row, &mut filled, &mut outcome)).await;
@@ -161,6 +166,8 @@ async fn measure(
         Work::Paced { rate } => work::paced(&mut run, connections, rate).await,
         Work::Quiet(transport) => work::quiet(&mut run, transport, connections.max(2)).await,
         Work::Channels => work::channels(&mut run, channels, connections).await,
+        Work::PacedChannels { rate } => work::paced_channels(&mut run, channels, rate).await,
+        Work::Accept => work::accept(&mut run, channels).await,
         Work::Resume { .. } => work::resume(&mut run, connections, backlog.context("no backlog")?).await,
         Work::Neighbour => work::neighbour(&mut run, connections).await,
         Work::Churn => leaks::churn(&mut run, channels).await,
@@ -169,7 +176,9 @@ async fn measure(
     outcome.counts = run.deliveries.borrow().counts();
     outcome.generator_was_the_limit = run.generator_was_the_limit;
     outcome.figures = std::mem::take(&mut run.figures);
-    done.with_context(|| match run.server.process.lines().pop() {
+    let mut log = run.server.process.lines();
+    outcome.log = log.split_off(log.len().saturating_sub(KEPT_LOG_LINES));
+    done.with_context(|| match outcome.log.last() {
         Some(line) => format!("the server's last words were {line}"),
         None => "the server logged nothing".into(),
     })?;

@@ -5,15 +5,16 @@ use std::io::Write;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use memchr::memmem;
 use segue_rig::PATIENCE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 use super::address::Address;
+use super::answer;
 use super::deliveries::Deliveries;
-use super::target::{API_KEY, Target};
+use super::stamp::Digest;
+use super::target::Target;
 use crate::protocols::Stream;
 
 const JSON_EVENT_BYTES: usize = 1024;
@@ -27,6 +28,8 @@ pub struct RawPublisher {
     /// Whether the data is a JSON object. Otherwise it is one repeated letter, which would compress to nothing.
     is_json: bool,
     stream: Stream,
+    /// Of the request in flight.
+    events: Vec<Digest>,
     body: Vec<u8>,
     wire: Vec<u8>,
 }
@@ -36,7 +39,15 @@ impl RawPublisher {
         let stream = address.connect(TcpSocket::new_v4()?).await.context("a publisher")?;
         let is_json = address.protocols.compression;
         let payload_bytes = if is_json { JSON_EVENT_BYTES } else { 128 };
-        Ok(Self { payload_bytes, target, is_json, stream, body: Vec::new(), wire: Vec::new() })
+        Ok(Self {
+            payload_bytes,
+            target,
+            is_json,
+            stream,
+            events: Vec::new(),
+            body: Vec::new(),
+            wire: Vec::new(),
+        })
     }
 
     /// Publishes one event for each of `channels` in one request, records them as owed, and returns the answer's body.
@@ -46,31 +57,31 @@ impl RawPublisher {
         channels: &[usize],
         due: Instant,
     ) -> Result<&[u8]> {
-        let mut events = Vec::with_capacity(channels.len());
+        self.events.clear();
         self.body.clear();
-        let path = self.target.publication(channels, &mut self.body, |out| {
+        self.target.write_publish_body(channels, &mut self.body, |out| {
             let end = out.len() + self.payload_bytes - usize::from(self.is_json);
             if self.is_json {
                 begin_json(out, end - JSON_END_BYTES);
             }
             let rest = end - out.len();
-            events.push(deliveries.borrow_mut().write_payload(out, rest, due));
+            self.events.push(deliveries.borrow_mut().write_payload(out, rest, due));
             out.extend(self.is_json.then_some(b'}'));
         });
-        let body_start = timeout(PATIENCE, self.post(&path)).await.context("a publish got no answer")??;
+        let body_start =
+            timeout(PATIENCE, self.post(channels)).await.context("a publish got no answer")??;
         let mut deliveries = deliveries.borrow_mut();
-        channels.iter().zip(events).for_each(|(&channel, event)| deliveries.acknowledge(channel, event));
+        channels
+            .iter()
+            .zip(&self.events)
+            .for_each(|(&channel, &event)| deliveries.acknowledge(channel, event));
         Ok(&self.wire[body_start..])
     }
 
-    async fn post(&mut self, path: &str) -> Result<usize> {
+    async fn post(&mut self, channels: &[usize]) -> Result<usize> {
         self.wire.clear();
-        write!(
-            &mut self.wire as &mut dyn Write,
-            "POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {API_KEY}\r\n\
-             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
-            self.body.len()
-        )?;
+        self.target.write_publish_head(channels, &mut self.wire);
+        write!(&mut self.wire as &mut dyn Write, "{}\r\n\r\n", self.body.len())?;
         self.wire.extend_from_slice(&self.body);
         self.stream.write_all(&self.wire).await?;
         self.stream.flush().await?;
@@ -78,9 +89,7 @@ impl RawPublisher {
         self.wire.clear();
         loop {
             ensure!(self.stream.read_buf(&mut self.wire).await? > 0, "the server closed on a publisher");
-            let Some(head_end) = memmem::find(&self.wire, b"\r\n\r\n") else { continue };
-            let body_start = head_end + 4;
-            if self.wire.len() >= body_start + content_length(&self.wire[..head_end])? {
+            if let Some(body_start) = answer::body_start(&self.wire)? {
                 let is_accepted = self.wire.starts_with(b"HTTP/1.1 2");
                 ensure!(is_accepted, "a publish was refused: {}", String::from_utf8_lossy(&self.wire));
                 return Ok(body_start);
@@ -102,10 +111,4 @@ fn begin_json(out: &mut Vec<u8>, length: usize) {
     }
     out.pop();
     out.extend(br#"],"stamp":"#);
-}
-
-fn content_length(head: &[u8]) -> Result<usize> {
-    let mut headers = str::from_utf8(head)?.lines().filter_map(|line| line.split_once(':'));
-    let header = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-length"));
-    Ok(header.context("the answer to a publish has no Content-Length")?.1.trim().parse()?)
 }

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use serde::{Serialize, Serializer};
 
 use super::deliveries::DeliveryCounts;
-use super::rows::{Bound, GOALS, Goal, Row};
+use super::goals::{Bound, GOALS, Goal};
+use super::rows::Row;
 use super::target::Target;
 use crate::flags::flag_value;
 
@@ -20,6 +21,8 @@ pub struct Outcome {
     pub generator_was_the_limit: bool,
     #[serde(serialize_with = "as_map")]
     pub figures: Vec<(String, f64)>,
+    /// The server's last lines.
+    pub log: Vec<String>,
 }
 
 fn as_map<S: Serializer>(figures: &[(String, f64)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -102,27 +105,33 @@ pub fn goal_table(outcomes: &[Outcome]) -> String {
     if lines.is_empty() {
         return lines;
     }
-    let head = "| row | figure | Segue on Redis | against | ratio | goal | |\n";
+    let head = "| row | figure | Segue | against | ratio | goal | |\n";
     format!("### Ratios of medians\n\n{head}{}|\n{lines}", "| --- ".repeat(7))
 }
 
 fn goal_line(goal: &Goal, outcomes: &[Outcome]) -> Option<String> {
-    let Goal { row, figure, against, bound } = *goal;
-    let (ours, theirs) = (spread(outcomes, (row, Target::Segue, figure))?, spread(outcomes, against)?);
-    let ratio = ours.median / theirs.median;
+    let Goal { ours: (row, target, figure), against, bound } = *goal;
+    let ours = spread(outcomes, goal.ours)?.median;
+    let (compared, against_and_ratio) = match against {
+        None => (ours, " | ".to_owned()),
+        Some(against) => {
+            let theirs = spread(outcomes, against)?.median;
+            let other = match against {
+                (_, peer, _) if peer != target => flag_value(&peer),
+                (other_row, ..) if other_row != row => format!("`{other_row}`"),
+                (.., earlier) => earlier.to_owned(),
+            };
+            (ours / theirs, format!("{other}: {} | {}", number(theirs), number(ours / theirs)))
+        }
+    };
     let verdict = |is_met| if is_met { "met" } else { "**missed**" };
     let (aim, verdict) = match bound {
-        Bound::AtLeast(min) => (format!("at least {}", number(min)), verdict(ratio >= min)),
-        Bound::AtMost(max) => (format!("at most {}", number(max)), verdict(ratio <= max)),
+        Bound::AtLeast(min) => (format!("at least {}", number(min)), verdict(compared >= min)),
+        Bound::AtMost(max) => (format!("at most {}", number(max)), verdict(compared <= max)),
         Bound::About(aim) => (format!("about {}", number(aim)), ""),
     };
-    let other = match against {
-        (other_row, Target::Segue, _) if other_row != row => format!("`{other_row}`"),
-        (_, Target::Segue, earlier) => earlier.to_owned(),
-        (_, peer, _) => flag_value(&peer),
-    };
-    let [ours, theirs, ratio] = [ours.median, theirs.median, ratio].map(number);
-    Some(format!("| `{row}` | {figure} | {ours} | {other}: {theirs} | {ratio} | {aim} | {verdict} |\n"))
+    let ours = format!("{}: {}", flag_value(&target), number(ours));
+    Some(format!("| `{row}` | {figure} | {ours} | {against_and_ratio} | {aim} | {verdict} |\n"))
 }
 
 /// Every figure of Segue beside the baseline's. Empty if there was no baseline.

@@ -157,8 +157,10 @@ impl<'a> BenchRun<'a> {
         };
         let next_channels = RefCell::new(channels.cycle());
         let loops = publishers.iter_mut().map(async |publisher| {
+            let mut channels = Vec::with_capacity(batch);
             loop {
-                let channels: Vec<_> = next_channels.borrow_mut().by_ref().take(batch).collect();
+                channels.clear();
+                channels.extend(next_channels.borrow_mut().by_ref().take(batch));
                 publisher.publish(&self.deliveries, &channels, Instant::now()).await?;
                 while is_far_ahead() && Instant::now() < end {
                     sleep(Duration::from_millis(1)).await;
@@ -171,19 +173,21 @@ impl<'a> BenchRun<'a> {
         try_join_all(loops).await.map(drop)
     }
 
-    /// Offers `rate` events a second. One that goes out late keeps the time at which it was due.
+    /// Offers `rate` events a second, going round `channels`. One that goes out late keeps the time at which it was due.
     pub async fn pace(
         &self,
         publishers: &mut [RawPublisher],
-        channel: usize,
+        channels: Range<usize>,
         rate: f64,
         duration: Duration,
     ) -> Result<()> {
-        let (start, next) = (Instant::now(), Cell::new(0.0));
-        let events = (rate * duration.as_secs_f64()).ceil();
+        let (start, next) = (Instant::now(), Cell::new(0));
+        let events = (rate * duration.as_secs_f64()).ceil() as usize;
         let loops = publishers.iter_mut().map(async |publisher| {
             while next.get() < events {
-                let due = start + Duration::from_secs_f64(next.replace(next.get() + 1.0) / rate);
+                let number = next.replace(next.get() + 1);
+                let due = start + Duration::from_secs_f64(number as f64 / rate);
+                let channel = channels.start + number % channels.len();
                 sleep_until(due.into()).await;
                 publisher.publish(&self.deliveries, &[channel], due).await?;
             }
@@ -238,6 +242,12 @@ impl<'a> BenchRun<'a> {
             deliveries: (end.delivered - start.delivered) as f64,
             cpu_seconds: [0, 1, 2].map(|who| end.cpu[who].saturating_sub(start.cpu[who]).as_secs_f64()),
         })
+    }
+
+    /// What the server and Redis have used since `start`, in microseconds.
+    pub fn cpu_since(&self, start: &Counters) -> Result<[f64; 2]> {
+        let end = self.counters()?;
+        Ok([0, 1].map(|who| end.cpu[who].saturating_sub(start.cpu[who]).as_secs_f64() * 1e6))
     }
 
     pub fn resident_kib(&self) -> Result<f64> {

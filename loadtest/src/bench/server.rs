@@ -23,6 +23,7 @@ use crate::tls::{Certificate, TlsClient};
 
 const SERVER_CORE: &str = "0";
 const GENERATOR_CORE: &str = "1";
+const BOTH_CORES: &str = "0,1";
 
 /// The settings that differ from Segue's defaults. They are variables, so that the caller's flags override them.
 const SEGUE_SETTINGS: [(&str, &str); 7] = [
@@ -71,7 +72,7 @@ impl Server {
         let (port, directory) = (Port::reserve()?, store.directory.path());
         let mut command = Command::new(if options.unpinned { "env" } else { "taskset" });
         if !options.unpinned {
-            command.args(["-c", SERVER_CORE]);
+            command.args(["-c", if target == Target::BothCores { BOTH_CORES } else { SERVER_CORE }]);
         }
         command.arg(program(options, target)?).current_dir(directory);
         command
@@ -80,13 +81,18 @@ impl Server {
         let (address, redis_url) = (port.address().to_string(), store.redis.as_ref().map(Redis::url));
         let peer_file = |name| std::path::absolute(options.peers.join(name));
         match target {
-            Target::Segue | Target::Embedded | Target::Baseline => {
+            Target::Segue
+            | Target::Embedded
+            | Target::BothCores
+            | Target::SegueCentrifuge
+            | Target::Baseline => {
                 command.arg("serve").args(&options.gateway_flags).envs(SEGUE_SETTINGS);
                 command.envs(certificate.iter().flat_map(Certificate::variables));
                 command.envs(compression.then_some(("SEGUE_WEBSOCKET_COMPRESSION", "true")));
+                command.envs((target == Target::SegueCentrifuge).then_some(("SEGUE_CENTRIFUGE", "true")));
                 command.env("SEGUE_LISTEN", address).envs(redis_url.map(|url| ("SEGUE_REDIS_URL", url)))
             }
-            Target::Floor | Target::Centrifuge => command.arg(address).args(redis_url),
+            Target::Floor => command.arg(address),
             Target::Centrifugo => {
                 let config =
                     centrifugo::config(port.address(), redis_url, API_KEY, certificate.as_ref(), compression);
@@ -136,12 +142,13 @@ pub fn program(options: &Bench, target: Target) -> Result<PathBuf> {
         Ok(path)
     };
     let path = match target {
-        Target::Segue | Target::Embedded => find_gateway(options.binary.as_deref()),
+        Target::Segue | Target::Embedded | Target::BothCores | Target::SegueCentrifuge => {
+            find_gateway(options.binary.as_deref())
+        }
         Target::Baseline => {
             existing(options.baseline.as_deref().context("the target `baseline` needs --baseline")?)
         }
         Target::Floor => installed("dist/floor"),
-        Target::Centrifuge => installed("dist/centrifuge"),
         Target::Centrifugo => installed("dist/centrifugo"),
         Target::Bun => installed("node_modules/.bin/bun"),
         Target::Socketio => installed("node_modules/socket.io").and_then(|_| find_program("node")),

@@ -1,5 +1,6 @@
 //! The work of the rows that measure speed and size.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,18 @@ const EVENTS_PER_ARRAY: usize = 100;
 
 fn on_one_channel(count: usize) -> impl Iterator<Item = Subscription<'static>> {
     (0..count).map(|_| Subscription::live(FIRST_CHANNEL))
+}
+
+/// A channel's first event creates it in the store.
+async fn publish_to_each(run: &BenchRun<'_>, channels: Range<usize>) -> Result<()> {
+    let size = if run.target.takes_arrays() { EVENTS_PER_ARRAY } else { 1 };
+    run.publish_all(groups(channels, size).map(Vec::from_iter)).await?;
+    run.settle().await;
+    Ok(())
+}
+
+fn groups(all: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    all.clone().step_by(size).map(move |first| first..(first + size).min(all.end))
 }
 
 /// Lets compilers, caches and buffers get ready.
@@ -56,13 +69,28 @@ pub async fn paced(run: &mut BenchRun<'_>, subscribers: usize, rate: f64) -> Res
         }
     });
     run.subscribe(Transport::WebSocket, subscriptions, HANDSHAKES).await?;
+    offer(run, FIRST_CHANNEL..FIRST_CHANNEL + 1, rate).await
+}
+
+/// Every channel has one subscriber, and events come too far apart for much batching.
+pub async fn paced_channels(run: &mut BenchRun<'_>, channels: usize, rate: f64) -> Result<()> {
+    let all = FIRST_CHANNEL..FIRST_CHANNEL + channels;
+    let timed = |channel| Subscription { latency: LatencyMode::Measured, ..Subscription::live(channel) };
+    run.subscribe(Transport::WebSocket, all.clone().map(timed), HANDSHAKES).await?;
+    publish_to_each(run, all.clone()).await?;
+    sleep(SETTLE_TIME).await;
+    offer(run, all, rate).await
+}
+
+/// Latency and CPU at `rate` events a second.
+async fn offer(run: &mut BenchRun<'_>, channels: Range<usize>, rate: f64) -> Result<()> {
     let mut publishers = run.publishers(128).await?;
-    run.pace(&mut publishers, FIRST_CHANNEL, rate, warm_up(run)).await?;
+    run.pace(&mut publishers, channels.clone(), rate, warm_up(run)).await?;
     run.settle().await;
     run.deliveries.borrow_mut().latency.reset();
 
     let start = run.counters()?;
-    run.pace(&mut publishers, FIRST_CHANNEL, rate, run.options.duration()).await?;
+    run.pace(&mut publishers, channels, rate, run.options.duration()).await?;
     let measured = run.since(start).await?;
     note_latency(run, "");
     run.note("ms behind at the end", (measured.seconds - run.options.seconds).max(0.0) * 1e3);
@@ -112,16 +140,14 @@ pub async fn quiet(run: &mut BenchRun<'_>, transport: Transport, subscribers: us
 pub async fn channels(run: &mut BenchRun<'_>, channels: usize, connections: usize) -> Result<()> {
     let all = FIRST_CHANNEL..FIRST_CHANNEL + channels;
     let each = channels.div_ceil(connections);
-    let groups = |size| {
-        all.clone().step_by(size).map(move |first| first..(first + size).min(FIRST_CHANNEL + channels))
-    };
-    let subscriptions =
-        groups(each).map(|channels| Subscription { channels, after: None, latency: LatencyMode::Ignored });
+    let subscriptions = groups(all.clone(), each).map(|channels| Subscription {
+        channels,
+        after: None,
+        latency: LatencyMode::Ignored,
+    });
     let before = run.resident_kib()?;
     run.subscribe(Transport::WebSocket, subscriptions, HANDSHAKES / each + 1).await?;
-    // A channel's first event creates it in the store.
-    run.publish_all(groups(EVENTS_PER_ARRAY).map(Vec::from_iter)).await?;
-    run.settle().await;
+    publish_to_each(run, all.clone()).await?;
     sleep(SETTLE_TIME).await;
     run.note("KiB per channel and its subscriber", (run.resident_kib()? - before) / channels as f64);
 
@@ -134,6 +160,27 @@ pub async fn channels(run: &mut BenchRun<'_>, channels: usize, connections: usiz
         run.note_cpu(prefix, &measured);
     }
     Ok(())
+}
+
+/// The CPU that it takes to accept a client and subscribe it to a channel of its own.
+pub async fn accept(run: &mut BenchRun<'_>, clients: usize) -> Result<()> {
+    // The first tenth warm the server up.
+    let (first_measured, end) = (FIRST_CHANNEL + clients / 10, FIRST_CHANNEL + clients);
+    run.subscribe(Transport::WebSocket, (FIRST_CHANNEL..first_measured).map(Subscription::live), HANDSHAKES)
+        .await?;
+    sleep(SETTLE_TIME).await;
+
+    let start = run.counters()?;
+    run.subscribe(Transport::WebSocket, (first_measured..end).map(Subscription::live), HANDSHAKES).await?;
+    // Work that a server puts off until after its answer counts too.
+    sleep(SETTLE_TIME).await;
+    let [server, redis] = run.cpu_since(&start)?.map(|cpu| cpu / (end - first_measured) as f64);
+    run.note("server µs per client", server);
+    if run.store.redis.is_some() {
+        run.note("Redis µs per client", redis);
+    }
+    // The deliveries prove that every client is subscribed.
+    publish_to_each(run, FIRST_CHANNEL..end).await
 }
 
 /// Events in a store, and the positions just before them. Filling takes long, so a row's runs share one.
@@ -178,14 +225,14 @@ pub async fn neighbour(run: &mut BenchRun<'_>, hot_subscribers: usize) -> Result
         .chain(on_one_channel(hot_subscribers));
     run.subscribe(Transport::WebSocket, subscriptions, HANDSHAKES).await?;
     let (mut calm, mut hot) = (run.publishers(32).await?, run.publishers(8).await?);
-    run.pace(&mut calm, small, 200.0, duration / 2).await?;
+    run.pace(&mut calm, small..small + 1, 200.0, duration / 2).await?;
     run.settle().await;
     note_latency(run, "alone: ");
     run.deliveries.borrow_mut().latency.reset();
 
     let start = run.counters()?;
     let flood = run.flood(&mut hot, FIRST_CHANNEL..small, 1, duration);
-    try_join(flood, run.pace(&mut calm, small, 200.0, duration)).await?;
+    try_join(flood, run.pace(&mut calm, small..small + 1, 200.0, duration)).await?;
     let measured = run.since(start).await?;
     ensure!(!run.deliveries.borrow().latency.is_empty(), "the small channel got nothing");
     note_latency(run, "beside: ");

@@ -35,6 +35,18 @@ async fn the_bench_counts_deliveries_over_tls_and_with_compression() {
 }
 
 #[tokio::test]
+async fn the_bench_times_accepts_and_paced_channels_and_keeps_the_log() {
+    let outcome = bench("--targets embedded --rows channels-paced,accept --patience 50s").await;
+    assert_eq!(outcome.code, Some(0), "{}", outcome.output);
+    // One event for each of 200 channels, and in the paced row 4,000 a second for 0.04 and 0.2 s.
+    assert_eq!([outcome.count("runs/0/delivered"), outcome.count("runs/1/delivered")], [1160, 200]);
+    let [paced, accept] = [0, 1].map(|run| &outcome.json["runs"][run]);
+    assert!(paced["figures"]["p99 ms"].as_f64().unwrap() > 0.0);
+    assert!(accept["figures"]["server µs per client"].as_f64().unwrap() > 0.0);
+    assert!(!accept["log"].as_array().unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn a_baseline_takes_the_place_of_the_peers() {
     let baseline = std::path::absolute(segue_binary().unwrap()).unwrap();
     let outcome = bench(&format!("--rows fanout-8 --patience 50s --baseline {}", baseline.display())).await;
