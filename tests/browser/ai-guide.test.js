@@ -1,10 +1,11 @@
 // The code of docs/ai-sdk.md on the packed library, and examples/ai-chat as its command runs it.
 import assert from "node:assert/strict";
-import { cpSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, readdirSync } from "node:fs";
 import path from "node:path";
 import { after, test } from "node:test";
 import { build } from "esbuild";
 import { launchExample, shows, submit, texts } from "./harness/apps.js";
+import { saveFiles } from "./harness/guide.js";
 import { API_KEY, JWT_SECRET, ROOT, openPage, startGateway, startProgram } from "./harness/index.js";
 import { projectWithPackage, run } from "./harness/project.js";
 import { accepts, stopAll, until } from "./harness/support.js";
@@ -13,18 +14,9 @@ const LIBRARIES = ["ai", "@ai-sdk/react", "react", "react-dom", "hono", "@hono/n
 
 after(stopAll);
 
-/** Saves each block of TypeScript under the name in its first line. */
-function copyGuide(folder) {
-  const guide = readFileSync(path.join(ROOT, "docs/ai-sdk.md"), "utf8");
-  for (const [, file, code] of guide.matchAll(/^```tsx?\n\/\/ (\S+)\n([^]*?)^```/gm)) {
-    mkdirSync(path.dirname(path.join(folder, file)), { recursive: true });
-    writeFileSync(path.join(folder, file), code);
-  }
-}
-
 test("the guide's code type-checks in an empty project, resumes after a reload, and stops", async () => {
   const folder = await projectWithPackage([...LIBRARIES, "@types/node", "@types/react"]);
-  copyGuide(folder);
+  saveFiles(readFileSync(path.join(ROOT, "docs/ai-sdk.md"), "utf8"), folder);
   cpSync(path.join(ROOT, "tests/browser/fixtures/guide"), folder, { recursive: true });
   cpSync(path.join(ROOT, "examples/tsconfig.json"), path.join(folder, "tsconfig.json"));
   await run(folder, path.join(ROOT, "node_modules/.bin/tsc"));

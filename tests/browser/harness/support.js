@@ -57,11 +57,12 @@ export function tempDir() {
 }
 
 /** Starts a program. `lines` collects its output; `stop(signal)` resolves to its exit code. */
-export async function startProgram(command, args, { env, cwd, stdin = "ignore" } = {}) {
+export async function startProgram(command, args, { env, cwd, detached, stdin = "ignore" } = {}) {
   const PATH = `${process.env.PATH}:/usr/sbin:/sbin`;
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("SEGUE_"));
   const child = spawn(command, args, {
     cwd,
+    detached,
     env: { ...Object.fromEntries(inherited), PATH, ...env },
     stdio: [stdin, "pipe", "pipe"],
   });
