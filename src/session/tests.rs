@@ -11,6 +11,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::{
 
 use super::*;
 use crate::{
+    auth::Proof,
     dialect::segue::SegueWebSocket,
     hub::{Mode, Origin, Progress},
 };
