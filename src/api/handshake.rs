@@ -47,7 +47,7 @@ impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         match self {
             Self::NoUpgrade => Refusal::bad_request(
-                "/v1/ws needs a WebSocket upgrade; a proxy in between must pass on the Upgrade and Connection headers",
+                "this route needs a WebSocket upgrade; a proxy in between must pass on the Upgrade and Connection headers",
             )
             .into_response(),
             Self::WrongVersion => {

@@ -6,6 +6,7 @@ mod backend;
 mod bodies;
 mod budget;
 mod caller;
+mod centrifuge;
 mod control;
 mod cors;
 mod handshake;

@@ -20,7 +20,7 @@ use serde_json::{Map, Value, json};
 use super::{
     admin::{channels, fleet, metrics},
     backend::{self, DEFAULT_HISTORY_EVENTS, History, MAX_HISTORY_EVENTS, Present, Published},
-    control, cors,
+    centrifuge, control, cors,
     health::{self, Health},
     limits,
     openapi::{self, Describe, Document},
@@ -51,14 +51,16 @@ impl Routers {
     pub fn new(api: &Arc<Api>, statuses: Arc<Statuses>) -> Self {
         Document::prepare();
         let check_head = from_fn_with_state(api.clone(), limits::check_head);
+        let centrifuge = centrifuge_routes().layer(check_head.clone());
         // CORS goes on the outside, so that a page can read every refusal.
         let sse = sse_routes().layer(check_head.clone()).layer(from_fn(cors::allow_any_origin));
         let public =
             backend_routes().merge(websocket_routes()).merge(health_routes()).layer(check_head).merge(sse);
         let admin = admin_routes().merge(dashboard_routes());
         let admin_health = health_routes();
-        let document = Document::of(public.clone().merge(admin.clone()));
+        let document = Document::of(public.clone().merge(centrifuge.clone()).merge(admin.clone()));
 
+        let public = if api.config.get().settings.centrifuge { public.merge(centrifuge) } else { public };
         let public = if api.config.get().settings.dev { public.merge(pages::demo()) } else { public };
         let admin = admin
             .layer(Extension(document))
@@ -181,6 +183,21 @@ fn websocket_routes() -> Routes {
             .refuses(503, "The node is draining")
     });
     Routes::new().api_route("/v1/ws", websocket)
+}
+
+fn centrifuge_routes() -> Routes {
+    let websocket = get_with(centrifuge::websocket, |op| {
+        op.named(
+            "subscribeCentrifuge",
+            "Connect one of Centrifugo's SDKs. Only with the `centrifuge` setting",
+        )
+        .tag("Clients")
+        .status(101, "Centrifugo's client protocol, in JSON or protobuf")
+        .refuses(400, "The request is no WebSocket upgrade")
+        .refuses(404, "The setting is off")
+        .refuses(503, "The node is draining")
+    });
+    Routes::new().api_route("/connection/websocket", websocket)
 }
 
 fn health_routes() -> Routes {

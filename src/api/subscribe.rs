@@ -28,7 +28,7 @@ use crate::{
 pub struct HandoffMark(Arc<Mutex<Option<Handoff>>>);
 
 impl HandoffMark {
-    fn mark(mut response: Response, handoff: Handoff) -> Response {
+    pub(super) fn mark(mut response: Response, handoff: Handoff) -> Response {
         response.extensions_mut().insert(Self(Arc::new(Mutex::new(Some(handoff)))));
         response
     }
@@ -40,7 +40,7 @@ impl HandoffMark {
 
 /// Whether a request asks to become a subscriber.
 pub fn is_subscribe(uri: &Uri) -> bool {
-    matches!(uri.path(), "/v1/sse" | "/v1/ws")
+    matches!(uri.path(), "/v1/sse" | "/v1/ws" | "/connection/websocket")
 }
 
 fn connect_request(api: &Api, request: &Parts, query: &Query) -> Result<ConnectRequest, Refusal> {

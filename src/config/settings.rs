@@ -65,6 +65,8 @@ settings! {
         admin_listen: Option<SocketAddr>,
         /// How long a connection may go without a frame before it gets a heartbeat
         heartbeat: Period = "20s",
+        /// Also speak the client protocol of Centrifugo's SDKs, at `/connection/websocket`
+        centrifuge: bool = "false",
         /// `json` or `text`. By default text on a terminal, and JSON elsewhere
         log_format: Option<LogFormat>,
         /// `error`, `warn`, `info`, `debug` or `trace`

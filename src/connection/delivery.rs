@@ -41,6 +41,8 @@ pub struct Batch {
     pub has_more: bool,
     /// Why one of the channels cannot go on.
     pub damage: Option<Refusal>,
+    /// The slot that came to a gap, in a dialect where that ends the subscription.
+    pub ended_at_gap: Option<usize>,
 }
 
 /// A point that a batch can be cut back to.
@@ -92,6 +94,7 @@ impl Readers {
             step_end: 0,
             counts: Counts::default(),
             damage: None,
+            ended_at_gap: None,
         };
         let mut fetches = self.readers.iter().filter(|reader| reader.is_fetching()).count();
         let (mut deferred, mut unfinished) = (None, None);
@@ -116,6 +119,10 @@ impl Readers {
                     if fetches < CONCURRENT_FETCHES { Fetching::Allowed } else { Fetching::Deferred };
                 let pause = reader.deliver(cx, progress, fetching, &mut sink);
                 fetches += usize::from(reader.is_fetching());
+                if D::RESUBSCRIBES_AT_GAP && sink.ended_at_gap.is_some() {
+                    unfinished = Some(slot);
+                    break 'channels;
+                }
                 match pause {
                     Pause::Full => next_first = slot + 1,
                     Pause::Waiting => break,
@@ -128,7 +135,13 @@ impl Readers {
         }
         let next_first = deferred.filter(|_| fetches < CONCURRENT_FETCHES).or(unfinished);
         self.first = next_first.unwrap_or(self.first);
-        Batch { marks, counts: sink.counts, has_more: next_first.is_some(), damage: sink.damage }
+        Batch {
+            marks,
+            counts: sink.counts,
+            has_more: next_first.is_some(),
+            damage: sink.damage,
+            ended_at_gap: sink.ended_at_gap,
+        }
     }
 
     /// Takes back the frames that lie beyond the step in which the socket stopped. The channels' positions go back
@@ -187,6 +200,7 @@ struct Writer<'a, D> {
     step_end: usize,
     counts: Counts,
     damage: Option<Refusal>,
+    ended_at_gap: Option<usize>,
 }
 
 impl<D: Dialect> Sink for Writer<'_, D> {
@@ -196,6 +210,10 @@ impl<D: Dialect> Sink for Writer<'_, D> {
 
     #[inline(always)]
     fn event(&mut self, entry: &Arc<Entry>) {
+        // The event after a gap comes together with it.
+        if D::RESUBSCRIBES_AT_GAP && self.ended_at_gap.is_some() {
+            return;
+        }
         self.dialect.event(self.slot, entry, self.outbox);
         self.counts.events += 1;
         self.counts.replayed += u32::from(entry.position.stamp <= self.began_at);
@@ -208,7 +226,7 @@ impl<D: Dialect> Sink for Writer<'_, D> {
 
     fn live(&mut self, frame: &Arc<LiveFrame>) {
         if frame.sender != Some(self.me) {
-            self.dialect.live(frame, self.outbox);
+            self.dialect.live(self.slot, frame, self.outbox);
         }
     }
 
@@ -217,6 +235,10 @@ impl<D: Dialect> Sink for Writer<'_, D> {
     }
 
     fn gap(&mut self, gap: Gap) {
+        if D::RESUBSCRIBES_AT_GAP {
+            (self.ended_at_gap, self.step_end) = (Some(self.slot), 0);
+            return;
+        }
         match gap.reason {
             GapReason::Trimmed => self.counts.trimmed_gaps += 1,
             _ => self.counts.reset_gaps += 1,

@@ -316,6 +316,9 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         let _ = Pin::new(&mut self.socket).poll_flush(cx)?;
         batch.count_in_metrics();
         self.session.note_written(written, now);
+        if let Some(slot) = batch.ended_at_gap.filter(|_| D::RESUBSCRIBES_AT_GAP) {
+            self.session.end_at_gap(slot, now);
+        }
         if let Some(refusal) = &batch.damage {
             self.session.disconnect(refusal, now);
         }

@@ -56,7 +56,7 @@ impl Handles {
                 self.set_user(services, authenticated.user)?;
                 Outcome::Authenticated(authenticated.identity)
             }
-            Finished::Sent(outcome) => outcome,
+            Finished::Done(outcome) => outcome,
         })
     }
 

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     dialect::{
         Dialect,
+        centrifuge::{self, Centrifuge},
         segue::{DataFormat, SegueSse, SegueWebSocket},
     },
     refusal::Refusal,
@@ -36,6 +37,10 @@ pub enum Subscriber {
         framing: Framing,
         format: DataFormat,
     },
+    Centrifuge {
+        admission: Result<Admission, Refusal>,
+        format: centrifuge::Format,
+    },
 }
 
 /// A socket as HTTP leaves it.
@@ -53,6 +58,9 @@ impl Handoff {
         match self.subscriber {
             Subscriber::WebSocket { admission, deflate } => {
                 upgraded.spawn(&self.gate, SegueWebSocket::new(deflate), admission)
+            }
+            Subscriber::Centrifuge { admission, format } => {
+                upgraded.spawn(&self.gate, Centrifuge::new(format), admission)
             }
             Subscriber::Sse { admission, framing, format } => {
                 upgraded.spawn(&self.gate, SegueSse::new(admission.cursors(), framing, format), Ok(admission))

@@ -7,6 +7,7 @@ mod ends;
 mod gate;
 mod handles;
 mod handoff;
+mod history;
 mod holds;
 mod mail;
 #[cfg(test)]

@@ -7,9 +7,10 @@ use segue_protocol::{ServerFrame, Signal};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use super::services::Services;
+use super::{history::History, services::Services};
 use crate::{
     auth::{Authenticated, Proof, Sending, UserHandle},
+    dialect::answer::Answer,
     hub::{BusMessage, Progress, Reader},
     publish::Publication,
     refusal::Refusal,
@@ -21,7 +22,7 @@ use crate::{
 pub enum Finished {
     Subscribed(Reader, Progress),
     Authenticated(Box<Authenticated>),
-    Sent(Outcome),
+    Done(Outcome),
 }
 
 /// Dropping it cancels a request that has not begun to write to the store.
@@ -66,16 +67,37 @@ async fn run(services: &Services, request: Request, sender: u64) -> Result<Finis
             let (reader, progress) = services.subscribe(&channel, origin).await?;
             Finished::Subscribed(reader, progress)
         }
+        Request::SubscribeWithRoster { channel, origin } => {
+            let (reader, progress) = services.subscribe(&channel, origin).await?;
+            // Trouble with presence must not keep the events from the client.
+            let _ = services.with_roster(&channel, |_| ()).await;
+            Finished::Subscribed(reader, progress)
+        }
+        Request::Members(channel) => {
+            let members =
+                services.with_roster(&channel, |members| members.values().cloned().collect()).await?;
+            Finished::Done(Outcome::Read(Answer::Members(members)))
+        }
+        Request::CountMembers(channel) => {
+            let count = services.with_roster(&channel, |members| members.len()).await?;
+            Finished::Done(Outcome::Read(Answer::MemberCount(count)))
+        }
+        Request::History { channel, range } => {
+            let policy = services.config.get().rules.policy(&channel);
+            let history = History { hub: &services.hub, channel: &channel, policy };
+            // Boxed, since every request's task is as large as the largest.
+            Finished::Done(Outcome::Read(Box::pin(history.read(range)).await?))
+        }
         Request::Authenticate { token } => {
             Finished::Authenticated(Box::new(services.auth.identify(&token, Proof::Token).await?))
         }
         Request::Publish { sub, publication } => {
             services.auth.check_send_rate(&sub, Sending::Publish)?;
-            Finished::Sent(publish(services, publication).await?)
+            Finished::Done(publish(services, publication).await?)
         }
         Request::Signal { sub, signal } => {
             services.auth.check_send_rate(&sub, Sending::Signal)?;
-            Finished::Sent(send_signal(services, signal, sender).await?)
+            Finished::Done(send_signal(services, signal, sender).await?)
         }
     })
 }

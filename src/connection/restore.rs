@@ -14,6 +14,7 @@ use crate::{
     auth::Identity,
     dialect::{
         Dialect,
+        centrifuge::Centrifuge,
         segue::{SegueSse, SegueWebSocket},
     },
     session::{Session, Subscription},
@@ -29,6 +30,9 @@ impl Gate {
         match &*saved.dialect {
             SegueWebSocket::NAME => self.restore_in::<S, SegueWebSocket>(saved, id).await,
             SegueSse::NAME => self.restore_in::<S, SegueSse>(saved, id).await,
+            Centrifuge::NAME if self.services.config.get().settings.centrifuge => {
+                self.restore_in::<S, Centrifuge>(saved, id).await
+            }
             other => bail!("this process does not speak {other}"),
         }
     }

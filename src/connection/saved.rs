@@ -63,7 +63,10 @@ mod tests {
     use super::*;
     use crate::{
         config::Config,
-        dialect::segue::{SegueSse, SegueWebSocket},
+        dialect::{
+            centrifuge::Centrifuge,
+            segue::{SegueSse, SegueWebSocket},
+        },
     };
 
     fn restored_and_saved<D: Dialect + DeserializeOwned>(session: &RawValue) -> String {
@@ -86,6 +89,7 @@ mod tests {
             let again = match &*saved.dialect {
                 SegueSse::NAME => restored_and_saved::<SegueSse>(&saved.session),
                 SegueWebSocket::NAME => restored_and_saved::<SegueWebSocket>(&saved.session),
+                Centrifuge::NAME => restored_and_saved::<Centrifuge>(&saved.session),
                 other => panic!("no dialect {other}"),
             };
             assert_eq!(again, saved.session.get());

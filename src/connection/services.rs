@@ -1,9 +1,9 @@
 //! The parts of the node that connections use.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use segue_protocol::Code;
-use tokio::time::Instant;
+use segue_protocol::{Code, Member, StartAt};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     auth::Auth,
@@ -20,6 +20,10 @@ use crate::{
     store::Store,
     telemetry::METRICS,
 };
+
+/// A node reads a channel's roster as soon as it follows the channel, which takes a few milliseconds.
+const ROSTER_WAIT: Duration = Duration::from_secs(2);
+const ROSTER_POLL: Duration = Duration::from_millis(5);
 
 pub struct Services {
     pub node_id: Arc<str>,
@@ -54,10 +58,32 @@ impl Services {
         origin: Origin,
     ) -> Result<(Reader, Progress), Refusal> {
         let policy = self.config.get().rules.policy(channel);
-        let opened = self.hub.subscribe(channel, policy, origin).await?;
+        let opened = match self.hub.subscribe(channel, policy, origin).await {
+            // The head may still be readable, and the subscriber then gets past the damage with a gap.
+            Err(refusal) if refusal.channel_is_damaged && matches!(origin, Origin::Stamp(_)) => {
+                self.hub.subscribe(channel, policy, Origin::From(StartAt::Now)).await?
+            }
+            opened => opened?,
+        };
         if origin.is_resume() {
             METRICS.resumes.inc();
         }
         Ok(opened)
+    }
+
+    /// For a channel that has presence and a reader on this node.
+    pub(super) async fn with_roster<T>(
+        &self,
+        channel: &str,
+        look: impl Fn(&BTreeMap<String, Member>) -> T,
+    ) -> Result<T, Refusal> {
+        let deadline = Instant::now() + ROSTER_WAIT;
+        while Instant::now() < deadline {
+            if let Some(seen) = self.hub.with_roster(channel, &look) {
+                return Ok(seen);
+            }
+            sleep(ROSTER_POLL).await;
+        }
+        Err(Refusal::new(Code::StoreUnavailable, "the channel's members could not be read in time"))
     }
 }

@@ -17,11 +17,13 @@ const LARGE_EVENT_BYTES: usize = 16 << 10;
 #[derive(Debug, Clone, Copy)]
 pub enum Encoding {
     Json,
+    CentrifugeJson,
+    CentrifugeProtobuf,
     RawText,
     DeflatedJson,
 }
 
-const ENCODINGS: usize = 3;
+const ENCODINGS: usize = 5;
 
 /// A stored record, and the encodings that have been made of it so far.
 ///

@@ -169,12 +169,17 @@ impl Live {
             json,
             sender: Some(sender),
             applies_to: 0,
+            encodings: Default::default(),
             created_at,
         }));
     }
 
     pub fn version(&self) -> Option<RosterVersion> {
         self.roster.as_ref().map(|roster| roster.version)
+    }
+
+    pub fn members(&self) -> Option<&BTreeMap<String, Member>> {
+        Some(&self.roster.as_ref()?.members)
     }
 
     pub fn has_room_for(&self, sub: &str, max_users: usize) -> bool {
@@ -297,5 +302,12 @@ impl Live {
 
 fn encode(frame: Presence, applies_to: u64) -> Arc<LiveFrame> {
     let json = ServerFrame::Presence(frame).to_json().into();
-    Arc::new(LiveFrame { kind: "presence", json, sender: None, applies_to, created_at: Instant::now() })
+    Arc::new(LiveFrame {
+        kind: "presence",
+        json,
+        sender: None,
+        applies_to,
+        created_at: Instant::now(),
+        encodings: Default::default(),
+    })
 }

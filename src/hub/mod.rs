@@ -16,11 +16,12 @@ mod tail;
 mod wakers;
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use segue_protocol::Place;
+use segue_protocol::{Member, Place};
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep},
@@ -126,6 +127,11 @@ impl Hub {
         for channel in self.channels.all().iter().filter(|channel| !channel.name.starts_with('*')) {
             channel.set_policy(rules.policy(&channel.name));
         }
+    }
+
+    /// Looks at this node's copy of a channel's members. It has one only while it follows the channel.
+    pub fn with_roster<T>(&self, name: &str, look: impl Fn(&BTreeMap<String, Member>) -> T) -> Option<T> {
+        self.channels.get(name)?.live.get()?.read().members().map(look)
     }
 
     pub fn readers_of(&self, name: &str) -> usize {

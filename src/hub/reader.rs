@@ -27,6 +27,8 @@ const PAGE_EVENTS: usize = 1000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     Cursor(Place),
+    /// Just after the event with this stamp. If the log cannot go on from there, it is where a gap would lead.
+    Stamp(u64),
     From(StartAt),
     /// A subscription to the state. One without a cursor is at an unknown place, and so gets a snapshot.
     State(Place),
@@ -42,7 +44,7 @@ impl Origin {
     }
 
     pub fn is_resume(self) -> bool {
-        matches!(self, Self::Cursor(_) | Self::State(Place::At(_)))
+        matches!(self, Self::Cursor(_) | Self::Stamp(_) | Self::State(Place::At(_)))
     }
 
     /// The place, if it is known without the store.
@@ -50,7 +52,7 @@ impl Origin {
         match self {
             Self::Cursor(place) | Self::State(place) => Some(place),
             Self::From(StartAt::Start) => Some(Place::Start),
-            Self::From(_) => None,
+            Self::From(_) | Self::Stamp(_) => None,
         }
     }
 
@@ -58,6 +60,7 @@ impl Origin {
     pub(super) fn span(self) -> Span {
         match self {
             Self::From(StartAt::Last(count @ 1..)) => Span::FirstOfLast(count),
+            Self::Stamp(stamp) => Span::After { stamp, events: 1, bytes: 1 },
             Self::State(Place::Unknown) => Span::State,
             _ => Span::Head,
         }

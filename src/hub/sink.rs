@@ -1,6 +1,6 @@
 //! What a reader delivers, and where to.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use segue_protocol::{Gap, Place};
 use tokio::time::Instant;
@@ -29,9 +29,16 @@ pub struct LiveFrame {
     /// For a change of presence, the version of the roster that it applies to.
     pub(super) applies_to: u64,
     pub(super) created_at: Instant,
+    /// Its forms in another dialect.
+    pub(super) encodings: [OnceLock<Box<[u8]>>; 2],
 }
 
 impl LiveFrame {
+    /// `encode` runs only the first time that this form is asked for.
+    pub fn encoded(&self, form: usize, encode: impl FnOnce() -> Vec<u8>) -> &[u8] {
+        self.encodings[form].get_or_init(|| encode().into())
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.json.len()
     }

@@ -11,7 +11,7 @@ use super::request::{Request, Subscription};
 use crate::{
     auth::{self, Identity, Sending},
     config::{Config, Settings},
-    dialect::Command,
+    dialect::{Action, Command, call::Call},
     hub::Origin,
     publish::{Draft, one_line},
     refusal::Refusal,
@@ -28,8 +28,14 @@ pub struct Commands {
     pub undecoded: Vec<u8>,
     /// Each command, with the memory that it takes.
     waiting: VecDeque<(Command, usize)>,
-    running: Option<(RequestId, usize)>,
+    running: Option<(Running, usize)>,
     queued_bytes: usize,
+}
+
+/// What is needed to answer the command that is running.
+pub enum Running {
+    Frame(RequestId),
+    Call(Call),
 }
 
 impl Commands {
@@ -60,17 +66,18 @@ impl Commands {
     pub fn start_next(&mut self) -> Option<Command> {
         let (command, bytes) = self.waiting.pop_front_if(|_| self.running.is_none())?;
         match &command {
-            Ok(frame) => self.running = Some((frame.id().clone(), bytes)),
+            Ok(Action::Frame(frame)) => self.running = Some((Running::Frame(frame.id().clone()), bytes)),
+            Ok(Action::Call(call)) => self.running = Some((Running::Call(call.clone()), bytes)),
             Err(_) => self.queued_bytes -= bytes,
         }
         Some(command)
     }
 
-    /// Gives the id of the command that was running.
-    pub fn finish(&mut self) -> Option<RequestId> {
-        let (id, bytes) = self.running.take()?;
+    /// Gives the command that was running.
+    pub fn finish(&mut self) -> Option<Running> {
+        let (running, bytes) = self.running.take()?;
         self.queued_bytes -= bytes;
-        Some(id)
+        Some(running)
     }
 }
 
@@ -99,18 +106,32 @@ fn subscribe(
     let Subscribe { channel, cursor, from, .. } = command;
     check_channel(&channel)?;
     let from = from.map(|from| from.parse()).transpose()?.unwrap_or_default();
-    auth::may_subscribe(&config.rules, identity, &channel)?;
-    if subscriptions.iter().any(|subscription| *subscription.channel == channel) {
+    check_subscribe(&channel, config, identity, subscriptions)?;
+    let origin = Origin::of(&channel, &Cursors::parse(&cursor.unwrap_or_default()), from);
+    Ok(Request::Subscribe { channel, origin })
+}
+
+pub fn check_subscribe(
+    channel: &str,
+    config: &Config,
+    identity: Option<&Identity>,
+    subscriptions: &[Subscription],
+) -> Result<(), Refusal> {
+    auth::may_subscribe(&config.rules, identity, channel)?;
+    if subscriptions.iter().any(|subscription| *subscription.channel == *channel) {
         return Err(Refusal::bad_request(format!("this socket is already subscribed to {channel:?}")));
     }
     if subscriptions.len() >= MAX_CHANNELS {
         return Err(Refusal::new(Code::TooLarge, format!("a socket may have {MAX_CHANNELS} channels")));
     }
-    let origin = Origin::of(&channel, &Cursors::parse(&cursor.unwrap_or_default()), from);
-    Ok(Request::Subscribe { channel, origin })
+    Ok(())
 }
 
-fn publish(command: Publish, settings: &Settings, identity: Option<&Identity>) -> Result<Request, Refusal> {
+pub fn publish(
+    command: Publish,
+    settings: &Settings,
+    identity: Option<&Identity>,
+) -> Result<Request, Refusal> {
     let Publish { channel, data, event, idempotency_key, key, .. } = command;
     check_channel(&channel)?;
     let sub = auth::may_send(identity, Sending::Publish, &channel)?;

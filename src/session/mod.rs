@@ -2,6 +2,7 @@
 //!
 //! Bytes, the time, a drain slot and the outcomes of requests go in. Bytes, requests and a deadline come out.
 
+mod calls;
 mod commands;
 mod end;
 mod hints;
@@ -30,14 +31,14 @@ use crate::{
     auth::{self, Identity, Removal},
     clock::unix_micros,
     config::Config,
-    dialect::{CloseReason, Command, Dialect, Inbound},
+    dialect::{Action, CloseReason, Command, Dialect, Inbound},
     lifecycle::{DrainSlot, Replacement},
     rate::RateLimit,
     refusal::Refusal,
     telemetry::METRICS,
     transport::outbox::Outbox,
 };
-use commands::Commands;
+use commands::{Commands, Running};
 use end::EndReason;
 use timers::{Due, Phase, Timers};
 
@@ -230,8 +231,11 @@ impl<D: Dialect> Session<D> {
         match inbound {
             Inbound::KeepAlive if self.is_closing() => {}
             Inbound::KeepAlive => self.blocked_pongs += u8::from(self.outbox.is_blocked()),
-            Inbound::Command(..) if self.is_closing() => {}
+            Inbound::Command(..) | Inbound::Commands(_) if self.is_closing() => {}
             Inbound::Command(command, bytes) => self.queue_command(command, bytes, now),
+            Inbound::Commands(commands) => {
+                commands.into_iter().for_each(|(command, bytes)| self.queue_command(command, bytes, now))
+            }
             Inbound::Close => {
                 self.input = Input::Closed;
                 self.stop(EndReason::Client, now);
@@ -250,7 +254,7 @@ impl<D: Dialect> Session<D> {
             if further_frames > 0 {
                 return self.refuse_input(&refusal, now);
             }
-            command = Err((command.map_or_else(|(id, _)| id, |frame| Some(frame.id().clone())), refusal));
+            command = Err((command.map_or_else(|(id, _)| id, |action| Some(action.id())), refusal));
         }
         self.frame_rate.spend(further_frames, rate);
         self.commands.get_or_insert_default().push(command, bytes);
@@ -289,13 +293,18 @@ impl<D: Dialect> Session<D> {
             self.commands.take_if(|commands| commands.is_empty());
             // No command starts while the client takes no answers, so answers cannot pile up.
             match self.commands.as_mut().filter(|_| !self.outbox.is_blocked())?.start_next()? {
-                Ok(ClientFrame::Unsubscribe(command)) => {
+                Ok(Action::Frame(ClientFrame::Unsubscribe(command))) => {
                     self.subscriptions.retain(|subscription| *subscription.channel != command.channel);
                     self.changed = true;
                     self.commands.as_mut()?.finish();
                     self.send(&ServerFrame::Ok(Accepted::new(command.id)), now);
                 }
-                Ok(frame) => {
+                Ok(Action::Call(call)) => {
+                    if let Some(request) = self.start_call(call, now) {
+                        return Some(request);
+                    }
+                }
+                Ok(Action::Frame(frame)) => {
                     match commands::request_for(frame, &self.config, self.identity(), &self.subscriptions) {
                         Ok(request) => return Some(request),
                         Err(refusal) => self.complete(Err(refusal), now),
@@ -308,7 +317,11 @@ impl<D: Dialect> Session<D> {
 
     /// Takes the outcome of the request that `advance` gave. It is answered even while the socket is blocked.
     pub fn complete(&mut self, outcome: Result<Outcome, Refusal>, now: Instant) {
-        let Some(id) = self.commands.as_mut().and_then(|commands| commands.finish()) else { return };
+        let id = match self.commands.as_mut().and_then(|commands| commands.finish()) {
+            Some(Running::Frame(id)) => id,
+            Some(Running::Call(call)) => return self.complete_call(&call, outcome, now),
+            None => return,
+        };
         match outcome {
             Ok(Outcome::Subscribed(subscription)) => {
                 self.changed = true;
@@ -330,7 +343,7 @@ impl<D: Dialect> Session<D> {
             Ok(Outcome::Published { channel, position, duplicate }) => {
                 self.send(&ServerFrame::Ok(Accepted::published(id, &channel, position, duplicate)), now)
             }
-            Ok(Outcome::Signalled) => self.send(&ServerFrame::Ok(Accepted::new(id)), now),
+            Ok(Outcome::Signalled | Outcome::Read(_)) => self.send(&ServerFrame::Ok(Accepted::new(id)), now),
             Err(refusal) => self.reject(Some(id), &refusal, now),
         }
     }
@@ -365,11 +378,15 @@ impl<D: Dialect> Session<D> {
                 slot += 1;
                 continue;
             }
-            let dropped = self.subscriptions.remove(slot);
-            self.dialect.remove(slot);
-            self.changed = true;
+            let dropped = self.remove(slot);
             self.refuse_channel(&dropped.channel, now);
         }
+    }
+
+    fn remove(&mut self, slot: usize) -> Subscription {
+        self.dialect.remove(slot);
+        self.changed = true;
+        self.subscriptions.remove(slot)
     }
 
     /// Tells the client that it does not have this channel.

@@ -96,6 +96,7 @@ fn outcome(request: Request, now: Instant) -> Result<Outcome, Refusal> {
         // The answer shows what the request held, so a command that passed wrongly would change the output.
         Request::Publish { publication, .. } => Err(Refusal::new(Code::Timeout, format!("{publication:?}"))),
         Request::Signal { .. } => Ok(Outcome::Signalled),
+        _ => unreachable!("only a call asks for this"),
     }
 }
 

@@ -6,22 +6,51 @@ use segue_protocol::{Position, Signal};
 
 use crate::{
     auth::Identity,
+    dialect::{answer::Answer, call::HistoryRange},
     hub::{Origin, Progress},
     publish::Publication,
 };
 
 pub enum Request {
-    Subscribe { channel: String, origin: Origin },
-    Authenticate { token: String },
-    Publish { sub: Arc<str>, publication: Publication },
-    Signal { sub: Arc<str>, signal: Signal },
+    Subscribe {
+        channel: String,
+        origin: Origin,
+    },
+    /// Also waits until the node knows who is present, so that every later join and leave is a change to that.
+    SubscribeWithRoster {
+        channel: String,
+        origin: Origin,
+    },
+    Authenticate {
+        token: String,
+    },
+    Publish {
+        sub: Arc<str>,
+        publication: Publication,
+    },
+    Signal {
+        sub: Arc<str>,
+        signal: Signal,
+    },
+    Members(String),
+    CountMembers(String),
+    History {
+        channel: String,
+        range: HistoryRange,
+    },
 }
 
 pub enum Outcome {
     Subscribed(Subscription),
     Authenticated(Identity),
-    Published { channel: Arc<str>, position: Position, duplicate: bool },
+    Published {
+        channel: Arc<str>,
+        position: Position,
+        duplicate: bool,
+    },
     Signalled,
+    /// Of a request for members or history.
+    Read(Answer),
 }
 
 /// A connection's position in one channel.

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     auth::SavedIdentity,
     config::Config,
-    dialect::{Command, Dialect},
+    dialect::{Action, Command, Dialect, call::Call},
     hub::{Mode, Progress},
     moment::Moment,
     rate::RateLimit,
@@ -59,6 +59,7 @@ struct SavedSubscription {
 enum SavedCommand {
     /// JSON text.
     Frame(String),
+    Call(Call),
     Refused {
         id: Option<RequestId>,
         code: Code,
@@ -171,7 +172,8 @@ impl SavedSubscription {
 impl SavedCommand {
     fn of(command: &Command) -> Self {
         match command {
-            Ok(frame) => Self::Frame(frame.to_json()),
+            Ok(Action::Frame(frame)) => Self::Frame(frame.to_json()),
+            Ok(Action::Call(call)) => Self::Call(call.clone()),
             Err((id, refusal)) => {
                 Self::Refused { id: id.clone(), code: refusal.code, message: refusal.message.to_string() }
             }
@@ -180,7 +182,8 @@ impl SavedCommand {
 
     fn restore(self) -> anyhow::Result<Command> {
         Ok(match self {
-            Self::Frame(json) => Ok(ClientFrame::parse(&json)?),
+            Self::Frame(json) => Ok(Action::Frame(ClientFrame::parse(&json)?)),
+            Self::Call(call) => Ok(Action::Call(call)),
             Self::Refused { id, code, message } => Err((id, Refusal::new(code, message))),
         })
     }

@@ -5,6 +5,7 @@
 
 mod bad_input;
 mod capacity;
+mod centrifuge;
 mod channel_rules;
 mod compression;
 mod control;

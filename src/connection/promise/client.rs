@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use segue_protocol::{Cursors, Gap, Place, Position, ServerFrame, StartAt};
 use tokio::{
     io::{AsyncReadExt, DuplexStream, duplex},
@@ -10,7 +11,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::model::{CHANNELS, World};
+use super::{
+    CheckingClient,
+    model::{CHANNELS, World},
+};
 use crate::{
     connection::{ConnectRequest, Credential, Handoff, Socket, Subscriber},
     dialect::segue::DataFormat,
@@ -43,43 +47,6 @@ pub struct Client {
 impl Client {
     pub fn new(from: StartAt) -> Self {
         Self { from, last_event_id: String::new(), stream: None, newest: BTreeMap::new(), events: 0, gaps: 0 }
-    }
-
-    /// Drops whatever it has not yet read, and comes back with nothing but its last id.
-    pub fn connect(&mut self, node: Arc<Node>, world: &World) {
-        // Smaller than a frame, so that writes stall in the middle of one.
-        let (socket, server_side) = duplex(100);
-        let request = ConnectRequest {
-            channels: CHANNELS.map(String::from).into(),
-            cursors: Cursors::parse(&self.last_event_id),
-            from: self.from,
-            credential: Credential::None,
-            address: [127, 0, 0, 1].into(),
-        };
-        let opening = tokio::spawn(async move {
-            if let Ok(admission) = node.gate.admit(&request).await {
-                Handoff {
-                    gate: node.gate.clone(),
-                    subscriber: Subscriber::Sse {
-                        admission,
-                        framing: Framing::UntilClose,
-                        format: DataFormat::Json,
-                    },
-                }
-                .spawn(0, server_side, b"", b"");
-            }
-        });
-        let opened_in = world.history.len().saturating_sub(1);
-        self.stream = Some(Stream {
-            socket,
-            unfinished: Vec::new(),
-            opened_in,
-            _opening: AbortOnDropHandle::new(opening),
-        });
-    }
-
-    pub fn was_turned_away(&self) -> bool {
-        self.stream.is_none()
     }
 
     pub fn position(&self, channel: &str) -> Option<Position> {
@@ -165,5 +132,58 @@ impl Client {
             from != to && to == next.map_or(log.head.position, |next| next.previous)
         });
         assert!(justified, "a gap from {from:?} to {to:?}, though the store held what was missed");
+    }
+}
+
+impl CheckingClient for Client {
+    fn connect(&mut self, node: Arc<Node>, world: &World) {
+        // Smaller than a frame, so that writes stall in the middle of one.
+        let (socket, server_side) = duplex(100);
+        let request = ConnectRequest {
+            channels: CHANNELS.map(String::from).into(),
+            cursors: Cursors::parse(&self.last_event_id),
+            from: self.from,
+            credential: Credential::None,
+            address: [127, 0, 0, 1].into(),
+        };
+        let opening = tokio::spawn(async move {
+            if let Ok(admission) = node.gate.admit(&request).await {
+                Handoff {
+                    gate: node.gate.clone(),
+                    subscriber: Subscriber::Sse {
+                        admission,
+                        framing: Framing::UntilClose,
+                        format: DataFormat::Json,
+                    },
+                }
+                .spawn(0, server_side, b"", b"");
+            }
+        });
+        let opened_in = world.history.len().saturating_sub(1);
+        self.stream = Some(Stream {
+            socket,
+            unfinished: Vec::new(),
+            opened_in,
+            _opening: AbortOnDropHandle::new(opening),
+        });
+    }
+
+    fn was_turned_away(&self) -> bool {
+        self.stream.is_none()
+    }
+
+    async fn read(&mut self, frames: usize, world: &Mutex<World>) {
+        for _ in 0..frames {
+            let Some(frame) = self.next_frame().await else { return };
+            self.check(&frame, &world.lock());
+        }
+    }
+
+    fn is_at(&self, channel: &str, position: Position) -> bool {
+        self.position(channel) == Some(position)
+    }
+
+    fn events_and_gaps(&self) -> (usize, usize) {
+        (self.events, self.gaps)
     }
 }

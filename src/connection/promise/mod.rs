@@ -1,9 +1,10 @@
-//! The promise, as a seeded property of the real hub, session and SSE encoder on two nodes: whatever
-//! befalls the store and wherever a stream is cut, a client that resumes from its last id gets every event
+//! The promise, as a seeded property of the real hub, session and dialects on two nodes: whatever
+//! befalls the store and wherever a stream is cut, a client that resumes from its last position gets every event
 //! once, or a gap, and no gap while the store holds all that it missed.
 
 mod client;
 mod model;
+mod sdk;
 mod state;
 
 use std::{cell::Cell, sync::Arc, time::Duration};
@@ -13,19 +14,31 @@ use proptest::{
     prelude::*,
     test_runner::{RngSeed, TestRunner},
 };
-use segue_protocol::StartAt;
+use segue_protocol::{Position, StartAt};
 
 use crate::{
     config::{Config, SharedConfig},
+    dialect::centrifuge::Format,
     lifecycle::Lifecycle,
     node::Node,
 };
 use {
     client::Client,
     model::{CHANNELS, ModelStore, World},
+    sdk::Sdk,
 };
 
 const CLIENTS: usize = 3;
+
+/// A subscriber of every channel, which panics at a frame that breaks the promise.
+trait CheckingClient {
+    /// Drops whatever it has not yet read, and comes back with nothing but its positions.
+    fn connect(&mut self, node: Arc<Node>, world: &World);
+    async fn read(&mut self, frames: usize, world: &Mutex<World>);
+    fn was_turned_away(&self) -> bool;
+    fn is_at(&self, channel: &str, position: Position) -> bool;
+    fn events_and_gaps(&self) -> (usize, usize);
+}
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -95,13 +108,6 @@ async fn settle() {
     }
 }
 
-async fn read(client: &mut Client, frames: usize, world: &Mutex<World>) {
-    for _ in 0..frames {
-        let Some(frame) = client.next_frame().await else { return };
-        client.check(&frame, &world.lock());
-    }
-}
-
 async fn start_nodes(world: &Arc<Mutex<World>>, config: SharedConfig) -> [Arc<Node>; 2] {
     let nodes = [0, 1].map(|node| {
         Node::new(
@@ -117,17 +123,20 @@ async fn start_nodes(world: &Arc<Mutex<World>>, config: SharedConfig) -> [Arc<No
 }
 
 /// Returns how many events and gaps the clients got.
-async fn play(steps: Vec<Step>, config: SharedConfig) -> (usize, usize) {
+async fn play(
+    mut clients: [impl CheckingClient; CLIENTS],
+    steps: Vec<Step>,
+    config: SharedConfig,
+) -> (usize, usize) {
     let world = Arc::<Mutex<World>>::default();
     let nodes = start_nodes(&world, config).await;
-    let mut clients: [_; CLIENTS] = [StartAt::Now, StartAt::Start, StartAt::Last(2)].map(Client::new);
     for (index, client) in clients.iter_mut().enumerate() {
         client.connect(nodes[index % 2].clone(), &world.lock());
     }
 
     for step in steps {
         match step {
-            Step::Read { client, frames } => read(&mut clients[client], frames, &world).await,
+            Step::Read { client, frames } => clients[client].read(frames, &world).await,
             Step::CutAndResume { client, node } => {
                 clients[client].connect(nodes[node].clone(), &world.lock())
             }
@@ -140,7 +149,7 @@ async fn play(steps: Vec<Step>, config: SharedConfig) -> (usize, usize) {
     world.lock().read_delay = Duration::ZERO;
     for _ in 0..16 {
         for client in &mut clients {
-            read(client, usize::MAX, &world).await;
+            client.read(usize::MAX, &world).await;
             if client.was_turned_away() {
                 client.connect(nodes[0].clone(), &world.lock());
             }
@@ -148,13 +157,21 @@ async fn play(steps: Vec<Step>, config: SharedConfig) -> (usize, usize) {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     for (client, channel) in clients.iter().flat_map(|client| CHANNELS.map(|channel| (client, channel))) {
-        assert_eq!(
-            client.position(channel),
-            Some(world.lock().logs[channel].head.position),
-            "a client was left behind"
-        );
+        let head = world.lock().logs[channel].head.position;
+        assert!(client.is_at(channel, head), "a client was left behind {head:?} in {channel}");
     }
-    clients.iter().fold((0, 0), |(events, gaps), client| (events + client.events, gaps + client.gaps))
+    let counts = clients.iter().map(CheckingClient::events_and_gaps);
+    counts.fold((0, 0), |(all_events, all_gaps), (events, gaps)| (all_events + events, all_gaps + gaps))
+}
+
+async fn play_sse(steps: Vec<Step>, config: SharedConfig) -> (usize, usize) {
+    play([StartAt::Now, StartAt::Start, StartAt::Last(2)].map(Client::new), steps, config).await
+}
+
+async fn play_sdks(steps: Vec<Step>, config: SharedConfig) -> (usize, usize) {
+    let sdks =
+        [Sdk::new(Format::Json, None), Sdk::new(Format::Protobuf, None), Sdk::new(Format::Protobuf, Some(0))];
+    play(sdks, steps, config).await
 }
 
 /// Adds up the two counts that each case gives.
@@ -183,13 +200,26 @@ fn for_many_cases<S: Strategy>(
 
 #[test]
 fn while_the_store_holds_everything_each_event_comes_once_and_no_gap_does() {
-    let (events, gaps) = for_many_cases(harmless_step(), play);
+    let (events, gaps) = for_many_cases(harmless_step(), play_sse);
     assert!(events > 1000, "only {events} events were checked");
     assert_eq!(gaps, 0);
 }
 
 #[test]
 fn through_trims_expiry_and_rollbacks_each_event_comes_once_or_a_true_gap_does() {
-    let (events, gaps) = for_many_cases(any_step(), play);
+    let (events, gaps) = for_many_cases(any_step(), play_sse);
+    assert!(events > 1000 && gaps > 100, "only {events} events and {gaps} gaps were checked");
+}
+
+#[test]
+fn while_the_store_holds_everything_an_sdk_gets_each_event_once_and_always_recovers() {
+    let (events, gaps) = for_many_cases(harmless_step(), play_sdks);
+    assert!(events > 1000, "only {events} events were checked");
+    assert_eq!(gaps, 0);
+}
+
+#[test]
+fn through_trims_expiry_and_rollbacks_an_sdk_gets_each_event_once_or_a_true_failed_recovery() {
+    let (events, gaps) = for_many_cases(any_step(), play_sdks);
     assert!(events > 1000 && gaps > 100, "only {events} events and {gaps} gaps were checked");
 }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use segue_protocol::{Cursors, Place, ServerFrame, StartAt};
 
 use super::{
-    CHANNELS, CLIENTS, Step, any_step,
+    CHANNELS, CLIENTS, CheckingClient, Step, any_step,
     client::Client,
     for_many_cases,
     model::{Log, State, World},

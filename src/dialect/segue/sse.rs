@@ -108,7 +108,7 @@ impl Dialect for SegueSse {
         self.framing.write(Message { event: Snapshot::KIND, retry: "", data, id: &self.id }, out);
     }
 
-    fn live(&mut self, frame: &Arc<LiveFrame>, out: &mut Outbox) {
+    fn live(&mut self, _: usize, frame: &Arc<LiveFrame>, out: &mut Outbox) {
         self.framing.write(Message { event: frame.kind, retry: "", data: live_json(frame), id: &[] }, out);
     }
 

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::encodings::{deflated_event, event_json, live_json, snapshot_json};
 use crate::{
     config::Settings,
-    dialect::{CloseReason, Dialect, Inbound},
+    dialect::{Action, CloseReason, Dialect, Inbound},
     hub::{Entry, LiveFrame, Snapshot},
     refusal::Refusal,
     transport::{
         outbox::{Outbox, Payload, SHARED_PAYLOAD_BYTES},
-        websocket::{Deflate, Kind, Message, Violation, WebSocket},
+        websocket::{Deflate, Kind, Message, WebSocket},
     },
 };
 
@@ -57,7 +57,7 @@ impl Dialect for SegueWebSocket {
         self.0.send(Kind::Text, snapshot_json(snapshot), out);
     }
 
-    fn live(&mut self, frame: &Arc<LiveFrame>, out: &mut Outbox) {
+    fn live(&mut self, _: usize, frame: &Arc<LiveFrame>, out: &mut Outbox) {
         self.0.send(Kind::Text, live_json(frame), out);
     }
 
@@ -81,7 +81,7 @@ impl Dialect for SegueWebSocket {
             Ok(Message::Text(text)) => {
                 let command =
                     ClientFrame::parse(&text).map_err(|bad| (bad.id, Refusal::bad_request(bad.message)));
-                Inbound::Command(command, text.len())
+                Inbound::Command(command.map(Action::Frame), text.len())
             }
             Ok(Message::Binary(bytes)) => Inbound::Command(
                 Err((None, Refusal::bad_request("send JSON in text frames, not binary ones"))),
@@ -89,14 +89,7 @@ impl Dialect for SegueWebSocket {
             ),
             Ok(Message::Ping(_) | Message::Pong) => Inbound::KeepAlive,
             Ok(Message::Close(_)) => Inbound::Close,
-            Err(violation) => {
-                let code = if matches!(violation, Violation::TooLarge(_)) {
-                    Code::TooLarge
-                } else {
-                    Code::BadRequest
-                };
-                Inbound::Violation(Refusal::new(code, violation.to_string()))
-            }
+            Err(violation) => Inbound::Violation(violation.into()),
         })
     }
 

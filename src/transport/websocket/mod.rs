@@ -41,6 +41,10 @@ impl WebSocket {
         Self { deflate, ..Self::default() }
     }
 
+    pub fn has_sent_close(&self) -> bool {
+        self.close_sent
+    }
+
     pub fn inflates(&self) -> bool {
         self.deflate.is_some()
     }

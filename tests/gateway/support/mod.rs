@@ -24,7 +24,7 @@ pub use provider::Provider;
 use segue_rig::PATIENCE;
 pub use segue_rig::Signal;
 pub use sse::Sse;
-pub use ws::Ws;
+pub use ws::{Ws, upgrade};
 
 /// How late a busy machine may make something that is due at a set time.
 pub const SLACK: Duration = Duration::from_secs(3);

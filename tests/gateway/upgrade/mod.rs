@@ -1,7 +1,7 @@
 //! Upgrading in place, with real processes on both sides.
 
 mod faults;
-mod host;
+pub mod host;
 mod passing;
 mod refusals;
 mod signal;
