@@ -1,7 +1,5 @@
 //! The embedded store when its process is killed, and when its disk is full.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use crate::setup::*;
@@ -77,19 +75,19 @@ async fn a_full_disk_refuses_publishes_serves_resumes_and_recovers() {
     assert_eq!(store_state().await, "up");
 }
 
-fn bytes_in(folder: &Path) -> u64 {
-    folder.read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
-}
-
+/// The write-ahead log has a bound of its own, which the checkpointer's test checks.
 #[tokio::test]
-async fn the_files_stop_growing_once_retention_applies() {
+async fn the_file_stops_growing_once_retention_applies() {
     let store = Store::embedded();
     let Store::Embedded(folder) = &store else { unreachable!() };
     let node = store.node("--retain-bytes 1000000").await;
+    let file = rusqlite::Connection::open(folder.path().join("segue.db")).unwrap();
+    let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    let bytes = || file.query_row(sql, [], |row| row.get::<_, u64>(0)).unwrap();
     node.publish_megabytes("a", 8).await;
-    let settled = bytes_in(folder.path());
+    let settled = bytes();
     node.publish_megabytes("a", 16).await;
-    let later = bytes_in(folder.path());
+    let later = bytes();
     assert!(later < settled + 2_000_000, "{settled} bytes grew to {later}");
 }
 

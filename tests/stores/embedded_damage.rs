@@ -105,6 +105,24 @@ async fn after_a_clean_stop_a_copy_of_the_file_alone_is_whole() {
     assert_counts_up(&whole_history(&copy.node("").await, "a").await, 1);
 }
 
+/// Emptying the log takes the write lock for as long as several syncs.
+#[tokio::test]
+async fn a_stop_leaves_the_log_to_the_other_process_and_the_last_stop_removes_it() {
+    let (store, copy) = (Store::embedded(), Store::embedded());
+    let (first, last) = (store.node("").await, store.node("").await);
+    first.publish("a", 1).await;
+    let log = folder(&store).join("segue.db-wal");
+    let length = fs::metadata(&log).unwrap().len();
+    stop(first).await;
+    assert!(fs::metadata(&log).unwrap().len() >= length);
+
+    last.publish("a", 2).await;
+    stop(last).await;
+    assert!(!log.exists());
+    fs::copy(folder(&store).join("segue.db"), folder(&copy).join("segue.db")).unwrap();
+    assert_counts_up(&whole_history(&copy.node("").await, "a").await, 2);
+}
+
 #[tokio::test]
 async fn a_node_whose_folder_was_deleted_refuses_publishes_and_leaves_the_new_one_alone() {
     let store = Store::embedded();

@@ -36,10 +36,12 @@ async fn an_embedded_file_of_format_1_opens_whole() {
     .unwrap();
     drop(file);
 
-    let node = store.node("").await;
+    let node = store.node("--retain-events 2").await;
     assert_eq!(node.try_publish(keyed("a", 1)).await.ok()["duplicate"], true);
     node.publish("a", 2).await;
     assert_counts_up(&whole_history(&node, "a").await, 2);
+    node.publish("a", 3).await;
+    assert_eq!(outline(&whole_history(&node, "a").await, "a"), ["gap 1", "event 2", "event 3"]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The live feed and the bus. The writer's thread calls the followers.
+//! The live feed and the bus. `poll` finds what followers are told.
 
 use std::sync::Arc;
 

@@ -4,7 +4,8 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use rusqlite::Connection;
@@ -12,14 +13,22 @@ use rusqlite::Connection;
 use crate::store::{Result, StoreError};
 
 /// What each format adds to the one before it.
-const SCHEMAS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
+const SCHEMAS: [&str; 3] =
+    [include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
 /// How long to wait for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a checkpoint waits for readers, while it holds up the writers of every process.
+const CHECKPOINT_BUSY_TIMEOUT: Duration = Duration::from_millis(20);
+/// The pause before a lock is tried again grows by this much each time, up to the longest. SQLite's own pauses
+/// start at 1 ms and soon reach 25, though a commit takes a fraction of a millisecond.
+const BUSY_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_BUSY_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct File {
     pub location: Location,
     pub writing: Connection,
     pub reading: Connection,
+    pub checkpointing: Connection,
 }
 
 /// Where the file was opened, and which file that was.
@@ -50,19 +59,37 @@ pub fn open(folder: &Path) -> anyhow::Result<File> {
     lock.lock()?;
     let writing = connect(&path)?;
     migrate(&writing)?;
-    let (reading, file) = (connect(&path)?, fs::metadata(&path)?);
-    Ok(File { writing, reading, location: Location { path, device_and_inode: (file.dev(), file.ino()) } })
+    let (reading, checkpointing) = (connect(&path)?, connect(&path)?);
+    wait_for_locks(&checkpointing, CHECKPOINT_BUSY_TIMEOUT)?;
+    let file = fs::metadata(&path)?;
+    Ok(File {
+        writing,
+        reading,
+        checkpointing,
+        location: Location { path, device_and_inode: (file.dev(), file.ino()) },
+    })
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    wait_for_locks(&connection, BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // In WAL mode NORMAL survives a killed process; only a power cut can cost the latest commits.
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;",
-    )?;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+    // See `checkpoint`. Cutting the log's file is slow, so the limit of 40 MiB is above its longest usual length.
+    connection.execute_batch("PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 41943040;")?;
     Ok(connection)
+}
+
+fn wait_for_locks(connection: &Connection, timeout: Duration) -> rusqlite::Result<()> {
+    let mut since = Instant::now();
+    connection.busy_handler(Some(move |tries: i32| {
+        if tries == 0 {
+            since = Instant::now();
+        }
+        thread::sleep((BUSY_PAUSE * (tries.unsigned_abs() + 1)).min(LONGEST_BUSY_PAUSE));
+        since.elapsed() < timeout
+    }))
 }
 
 /// A file of a later format is used as it is, since formats only add.
@@ -73,12 +100,4 @@ fn migrate(connection: &Connection) -> rusqlite::Result<()> {
             .execute_batch(&format!("BEGIN IMMEDIATE; {schema} PRAGMA user_version = {format}; COMMIT;"))?;
     }
     Ok(())
-}
-
-/// Moves the write-ahead log into the file, so that a copy of the file alone is whole.
-pub fn close(connection: Connection) -> rusqlite::Result<()> {
-    // A busy file is another process's, which does this at its own end.
-    connection.busy_timeout(Duration::ZERO)?;
-    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-    connection.close().map_err(|(_, error)| error)
 }

@@ -15,6 +15,15 @@ pub struct StoredHead {
     pub total_bytes: u64,
     pub events_expire_at: Option<u64>,
     pub expires_at: u64,
+    /// No event that is kept is before this one.
+    pub oldest: Place,
+}
+
+/// Where an event lies, by each measure that retention uses.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub position: Position,
+    pub bytes_before: u64,
 }
 
 pub struct Found {
@@ -25,7 +34,8 @@ pub struct Found {
 
 /// The head as stored, even if it has expired and awaits the sweep.
 pub fn head(connection: &Connection, channel: &str) -> Result<Option<StoredHead>> {
-    let sql = "SELECT last_offset, stamp, born, ended, total_bytes, events_expire_at, expires_at, state_bytes, erased
+    let sql = "SELECT last_offset, stamp, born, ended, total_bytes, events_expire_at, expires_at, state_bytes, erased,
+                      oldest_offset, oldest_stamp, oldest_bytes_before
                FROM heads WHERE channel = ?1";
     let stored = connection.prepare_cached(sql)?.query_row([channel], |row| {
         Ok(StoredHead {
@@ -39,6 +49,10 @@ pub fn head(connection: &Connection, channel: &str) -> Result<Option<StoredHead>
             total_bytes: row.get(4)?,
             events_expire_at: row.get(5)?,
             expires_at: row.get(6)?,
+            oldest: Place {
+                position: Position { offset: row.get(9)?, stamp: row.get(10)? },
+                bytes_before: row.get(11)?,
+            },
         })
     });
     stored.optional()
@@ -123,7 +137,7 @@ pub fn position_of(connection: &Connection, channel: &str, key: &str, now: u64) 
     connection.prepare_cached(sql)?.query_row(params![channel, key, now], position).optional()
 }
 
-fn position(row: &Row) -> Result<Position> {
+pub fn position(row: &Row) -> Result<Position> {
     Ok(Position { offset: row.get(0)?, stamp: row.get(1)? })
 }
 

@@ -1,4 +1,4 @@
-//! What the writer's thread is asked to do.
+//! What the store's threads are asked to do.
 
 use std::sync::Arc;
 
@@ -9,9 +9,21 @@ use crate::store::Result;
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
-pub enum Request {
-    Write(Box<dyn Write>),
+pub enum Request<W> {
+    Work(W),
     Close(Reply<()>),
+}
+
+/// A group's work, and who waits for the thread to end after it.
+pub fn split<W>(requests: Vec<Request<W>>) -> (Vec<W>, Option<Reply<()>>) {
+    let (mut group, mut close) = (Vec::with_capacity(requests.len()), None);
+    for request in requests {
+        match request {
+            Request::Work(work) => group.push(work),
+            Request::Close(reply) => close = Some(reply),
+        }
+    }
+    (group, close)
 }
 
 /// A change, and the caller that waits to hear whether it was committed.

@@ -2,12 +2,7 @@
 
 use std::{
     path::PathBuf,
-    sync::{
-        Arc,
-        atomic::Ordering::Relaxed,
-        mpsc::{SyncSender, sync_channel},
-    },
-    thread,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use anyhow::Context;
@@ -16,9 +11,12 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::{
+    checkpoint::Checkpointer,
     damage,
     file::{self, File},
-    request::{self, Reply, Request},
+    handoff::{self, Queue},
+    reader::{self, Query},
+    request::{self, Reply, Request, Write},
     shared::Shared,
     transaction::Change,
     writer::Writer,
@@ -28,17 +26,12 @@ use crate::{
     store::{Diagnosis, Result, Store, StoreError, empty_heads::EmptyHeads},
 };
 
-/// Several times what the publisher and the hub let in at once, so that only a stuck disk fills it.
-const QUEUE: usize = 8192;
-
-type Query = Box<dyn FnOnce(&mut Connection) + Send>;
-
 pub struct SqliteStore {
     path: PathBuf,
     pub(super) shared: Arc<Shared>,
     pub(super) empty_heads: EmptyHeads,
-    writes: SyncSender<Request>,
-    queries: SyncSender<Query>,
+    writes: Queue<Request<Box<dyn Write>>>,
+    queries: Queue<Request<Query>>,
 }
 
 impl SqliteStore {
@@ -53,16 +46,12 @@ impl SqliteStore {
     }
 
     fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let File { location, writing, mut reading } = file::open(&settings.data_dir)?;
+        let File { location, writing, reading, checkpointing } = file::open(&settings.data_dir)?;
         let path = location.path.clone();
         let shared = Arc::<Shared>::default();
-        let writer = Writer::new(writing, location, shared.clone())?;
-        let (writes, requests) = sync_channel(QUEUE);
-        thread::Builder::new().name("sqlite-writer".into()).spawn(move || writer.run(&requests))?;
-        let (queries, asked) = sync_channel::<Query>(QUEUE);
-        thread::Builder::new()
-            .name("sqlite-reader".into())
-            .spawn(move || asked.into_iter().for_each(|query| query(&mut reading)))?;
+        let writer = Writer::new(writing, Checkpointer::start(checkpointing)?, location, shared.clone())?;
+        let writes = handoff::spawn("sqlite-writer", move |inbox| writer.run(&inbox))?;
+        let queries = handoff::spawn("sqlite-reader", move |inbox| reader::run(reading, &inbox))?;
         Ok(Self { path, shared, empty_heads: EmptyHeads::new(settings.max_empty_channels), writes, queries })
     }
 
@@ -71,7 +60,7 @@ impl SqliteStore {
         &self,
         change: impl Fn(&mut Change) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        ask(&self.writes, |reply| Request::Write(request::write(None, reply, change))).await
+        ask(&self.writes, |reply| Request::Work(request::write(None, reply, change))).await
     }
 
     /// Like `write`, and damage is blamed on the channel.
@@ -80,7 +69,7 @@ impl SqliteStore {
         channel: Arc<str>,
         change: impl Fn(&mut Change) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        ask(&self.writes, |reply| Request::Write(request::write(Some(channel), reply, change))).await
+        ask(&self.writes, |reply| Request::Work(request::write(Some(channel), reply, change))).await
     }
 
     /// For a change that may be lost.
@@ -89,8 +78,7 @@ impl SqliteStore {
         channel: Arc<str>,
         change: impl Fn(&mut Change) -> rusqlite::Result<()> + Send + 'static,
     ) {
-        let _ =
-            self.writes.try_send(Request::Write(request::write(Some(channel), oneshot::channel().0, change)));
+        let _ = self.writes.push(Request::Work(request::write(Some(channel), oneshot::channel().0, change)));
     }
 
     /// Runs on the reading thread, and sees the file as of one instant. Damage is blamed on `channel`.
@@ -100,20 +88,19 @@ impl SqliteStore {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let request = |reply: Reply<T>| -> Query {
-            Box::new(move |connection| {
-                let found = connection.transaction().and_then(|snapshot| query(&snapshot));
-                let _ = reply.send(found.map_err(|error| damage::blame(channel.as_deref(), error)));
+            Box::new(move |snapshot| {
+                let found =
+                    snapshot.and_then(query).map_err(|error| damage::blame(channel.as_deref(), error));
+                Box::new(move || drop(reply.send(found)))
             })
         };
-        ask(&self.queries, request).await
+        ask(&self.queries, |reply| Request::Work(request(reply))).await
     }
 }
 
-async fn ask<R, T>(queue: &SyncSender<R>, request: impl FnOnce(Reply<T>) -> R) -> Result<T> {
+async fn ask<R, T>(queue: &Queue<R>, request: impl FnOnce(Reply<T>) -> R) -> Result<T> {
     let (reply, answer) = oneshot::channel();
-    queue
-        .try_send(request(reply))
-        .map_err(|_| StoreError::temporary("the embedded store is overloaded or closed"))?;
+    queue.push(request(reply))?;
     answer.await.map_err(|_| StoreError::temporary("the embedded store is closed"))?
 }
 
@@ -136,6 +123,8 @@ impl Store for SqliteStore {
     }
 
     async fn close(&self) -> Result<()> {
-        ask(&self.writes, Request::Close).await
+        // The writer's connection goes last. If no other process has the file open, SQLite then removes the log.
+        let reading = ask(&self.queries, Request::Close).await;
+        ask(&self.writes, Request::Close).await.and(reading)
     }
 }

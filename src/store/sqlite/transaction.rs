@@ -19,6 +19,7 @@ pub struct Change<'a> {
 pub enum Notice {
     Events(Vec<Record>),
     Erased { stamp: u64, row: i64 },
+    Broadcast(String),
 }
 
 impl Change<'_> {

@@ -2,12 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    iter,
-    sync::{
-        Arc,
-        atomic::Ordering::Relaxed,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -15,9 +10,11 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
 use super::{
+    checkpoint::Checkpointer,
     damage::{blame, is_damage},
     expiry::{self, SWEEP_BATCH},
-    file::{self, Location},
+    file::Location,
+    handoff::Inbox,
     poll::{self, Poller},
     request::{self, Request, Write},
     shared::Shared,
@@ -28,8 +25,6 @@ use crate::{
     store::{Result, throttle::log_failure},
 };
 
-/// How late another process's event can be. An idle poll costs a few microseconds.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Writes per commit: enough to spread its cost, and few enough to let another process take the lock.
 const GROUP: usize = 256;
@@ -45,6 +40,7 @@ enum Attempt {
 
 pub struct Writer {
     connection: Connection,
+    checkpointer: Checkpointer,
     location: Location,
     shared: Arc<Shared>,
     poller: Poller,
@@ -54,10 +50,16 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(connection: Connection, location: Location, shared: Arc<Shared>) -> rusqlite::Result<Self> {
+    pub fn new(
+        connection: Connection,
+        checkpointer: Checkpointer,
+        location: Location,
+        shared: Arc<Shared>,
+    ) -> rusqlite::Result<Self> {
         let poller = Poller::new(&connection, shared.clone())?;
         Ok(Self {
             connection,
+            checkpointer,
             location,
             shared,
             poller,
@@ -66,37 +68,55 @@ impl Writer {
         })
     }
 
-    pub fn run(mut self, requests: &Receiver<Request>) {
-        loop {
-            let (mut group, mut close) = (Vec::new(), None);
-            match requests.recv_timeout(POLL_INTERVAL) {
-                Ok(first) => {
-                    for request in iter::once(first).chain(requests.try_iter()).take(GROUP) {
-                        match request {
-                            Request::Write(write) => group.push(write),
-                            Request::Close(reply) => close = Some(reply),
-                        }
-                    }
-                    let committed = self.commit(&mut group);
-                    self.note_health(&committed);
-                    group.into_iter().for_each(|write| write.answer(committed.clone()));
-                }
-                Err(RecvTimeoutError::Timeout) => {
-                    // After a failure, the next poll starts from the same row.
-                    let _ = (self.connection.transaction())
-                        .and_then(|snapshot| self.poller.tell_of_other_processes(&snapshot));
-                }
-                Err(RecvTimeoutError::Disconnected) => return,
+    pub fn run(mut self, inbox: &Inbox<Request<Box<dyn Write>>>) {
+        while let Some(requests) = inbox.next_group(GROUP, self.poller.interval()) {
+            let (mut group, close) = request::split(requests);
+            let (has_writes, mut committed) = (!group.is_empty(), Ok(()));
+            if has_writes {
+                committed = self.commit(&mut group);
+                self.note_health(&committed);
+            } else {
+                // After a failure, the next poll starts from the same row.
+                let _ =
+                    self.connection.transaction().and_then(|snapshot| self.poller.find_changes(&snapshot));
             }
-            let _ = self.poller.tell_of_broadcasts(&self.connection);
+            let _ = self.poller.find_broadcasts(&self.connection);
+            self.report(inbox, group, committed);
             if let Some(reply) = close {
-                let _ = reply.send(file::close(self.connection).map_err(Into::into));
-                return;
+                let closed = self.close();
+                return inbox.report(|| drop(reply.send(closed)));
             }
-            if Instant::now() >= self.sweep_at {
+            let is_sweep_due = Instant::now() >= self.sweep_at;
+            if is_sweep_due {
                 self.sweep();
+                self.report(inbox, Vec::new(), Ok(()));
+            }
+            if has_writes || is_sweep_due {
+                self.checkpointer.keep_up(&self.connection);
             }
         }
+    }
+
+    /// Followers hear of a write before its caller does.
+    fn report(
+        &mut self,
+        inbox: &Inbox<Request<Box<dyn Write>>>,
+        group: Vec<Box<dyn Write>>,
+        committed: Result<()>,
+    ) {
+        let news = self.poller.take_news();
+        if !news.is_empty() || !group.is_empty() {
+            inbox.report(move || {
+                news.into_iter().for_each(|(follower, notice)| poll::tell(follower, notice));
+                group.into_iter().for_each(|write| write.answer(committed.clone()));
+            });
+        }
+    }
+
+    /// Moves the write-ahead log into the file, so that a copy of the file alone is whole.
+    fn close(self) -> Result<()> {
+        self.checkpointer.finish()?;
+        self.connection.close().map_err(|(_, error)| error.into())
     }
 
     /// Writes that meet damage are answered here and leave the group. The result is that of all the others.
@@ -126,7 +146,7 @@ impl Writer {
     fn attempt(&mut self, group: &mut [Box<dyn Write>]) -> rusqlite::Result<Attempt> {
         // A deferred transaction that has read could not wait for another process's write; it would fail.
         let transaction = Transaction::new(&mut self.connection, TransactionBehavior::Immediate)?;
-        self.poller.tell_of_other_processes(&transaction)?;
+        self.poller.find_changes(&transaction)?;
         let (now, undeletable) = (unix_micros(), &self.undeletable);
         let mut change = Change { connection: &transaction, now, notices: Vec::new(), undeletable };
         for (index, write) in group.iter_mut().enumerate() {
@@ -137,7 +157,7 @@ impl Writer {
         }
         let (notices, last_event) = (change.notices, poll::last_event(&transaction)?);
         transaction.commit()?;
-        self.poller.tell_of_commit(notices, last_event);
+        self.poller.note_commit(notices, last_event);
         Ok(Attempt::Committed)
     }
 
