@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use segue_protocol::{Code, Cursor, Cursors, Gap, Member, Place, ServerFrame, StartAt};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::task::spawn_blocking;
 
 use super::{answers::holding, caller, query::Query, state::Api};
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
 pub const DEFAULT_HISTORY_EVENTS: usize = 100;
 pub const MAX_HISTORY_EVENTS: usize = 1000;
 const MAX_HISTORY_BYTES: usize = 1 << 20;
+/// Parsing this much takes about a millisecond. A larger body gets a thread of its own, so that deliveries go on.
+const LARGE_BODY_BYTES: usize = 512 << 10;
 
 /// An extractor that refuses a request without a valid API key.
 pub struct Backend;
@@ -69,10 +72,16 @@ impl<'a> Published<'a> {
 }
 
 pub async fn publish(State(api): State<Arc<Api>>, _: Backend, body: Body) -> Result<Response, Refusal> {
-    let settings = &api.config.get().settings;
-    let (text, share) = api.bodies.read_text(body, settings).await?;
-    let PublishBody { publications, is_array } = PublishBody::parse(&text, settings)?;
-    drop(text);
+    let config = api.config.get();
+    let (text, share) = api.bodies.read_text(body, &config.settings).await?;
+    let is_large = text.len() > LARGE_BODY_BYTES;
+    let parse = move || PublishBody::parse(&text, &config.settings);
+    let PublishBody { publications, is_array } = match is_large {
+        true => spawn_blocking(parse)
+            .await
+            .map_err(|_| Refusal::new(Code::Timeout, "the body was not read"))??,
+        false => parse()?,
+    };
     let channels: Vec<_> = publications.iter().map(|publication| publication.channel.clone()).collect();
     let outcomes = api.publisher.publish(publications).await?;
     if !is_array && let Some(refusal) = outcomes[0].refusal(&channels[0]) {

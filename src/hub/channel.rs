@@ -22,7 +22,7 @@ use super::{
     snapshots::Snapshots,
     source::{Creation, ReadPermit, ReadSize, Source},
     tail::{ErasureMark, Readers, Tail},
-    wakers::Wakers,
+    wakers::{News, Wakers, Waking},
 };
 use crate::{
     budget::Pool,
@@ -35,6 +35,8 @@ use crate::{
 
 /// The pause after reading a whole roster. Changes that arrive out of order can ask for many such reads in a row.
 const ROSTER_PAUSE: Duration = Duration::from_millis(100);
+/// The memory that the entries of a full page take, at least.
+const FULL_PAGE_BYTES: usize = 256 << 10;
 
 /// What all of a node's channels have in common.
 pub struct Common {
@@ -51,13 +53,15 @@ pub struct Channel {
     policy: RwLock<Policy>,
     pub tail: RwLock<Tail>,
     pub live: OnceLock<Box<RwLock<Live>>>,
-    pub wakers: Arc<Wakers>,
+    pub wakers: Wakers,
     /// Changed only under the lock of the registry's map.
     pub readers: AtomicUsize,
     pub blocked_readers: AtomicUsize,
     snapshots: OnceLock<Box<Snapshots>>,
     common: Arc<Common>,
     followed: AtomicBool,
+    /// The last read of events or state filled a page, so the next one probably will.
+    has_full_pages: AtomicBool,
     /// Reads that have not begun. Only those may be joined, as `EntryPage::deliver` explains.
     waiting_reads: Mutex<SharedCalls<Span, ReadResult>>,
     comparison: Mutex<Comparison>,
@@ -80,12 +84,13 @@ impl Channel {
             policy: RwLock::new(policy),
             tail: RwLock::new(Tail::new(common.tails.lease())),
             live: OnceLock::new(),
-            wakers: Arc::default(),
+            wakers: Wakers::default(),
             readers: AtomicUsize::new(0),
             blocked_readers: AtomicUsize::new(0),
             snapshots: OnceLock::new(),
             common,
             followed: AtomicBool::new(false),
+            has_full_pages: AtomicBool::new(false),
             waiting_reads: Mutex::new(SharedCalls::new()),
             comparison: Mutex::new(comparison),
         }
@@ -121,7 +126,7 @@ impl Channel {
     }
 
     /// Frees the events and the state up to the stamp. Readers are woken, and free their pages.
-    pub fn erase_through(&self, stamp: u64) {
+    pub fn erase_through(self: &Arc<Self>, stamp: u64) {
         if stamp > self.tail.read().erased() {
             self.tail.write().erase_through(stamp);
             self.snapshots.get().inspect(|snapshots| snapshots.erase_through(stamp));
@@ -129,8 +134,15 @@ impl Channel {
         }
     }
 
-    fn wake_readers(&self) {
-        self.wakers.wake_all(&self.common.runtime);
+    fn wake_readers(self: &Arc<Self>) {
+        self.wake_readers_for(News::default());
+    }
+
+    fn wake_readers_for(self: &Arc<Self>, news: News) {
+        if self.wakers.wake_all(news) == Waking::NeedsPasses {
+            let channel = self.clone();
+            self.common.runtime.spawn(async move { channel.wakers.run_passes().await });
+        }
     }
 
     /// A read that begins after this call. It runs in a task of its own, so a stalled reader holds no permit.
@@ -152,7 +164,11 @@ impl Channel {
             if span == Span::State {
                 state_guard = Some(Box::pin(self.snapshots().read_guard()).await);
             }
-            self.common.source.permit(ReadSize::of(span)).await
+            let size = match ReadSize::of(span) {
+                ReadSize::Large if self.has_full_pages.load(Relaxed) => ReadSize::Full,
+                size => size,
+            };
+            self.common.source.permit(size).await
         };
         let permit = tokio::select! {
             biased;
@@ -171,6 +187,9 @@ impl Channel {
         let (known, epoch) = self.known_head();
         let creation = if self.followed.load(Relaxed) { Creation::Unlimited } else { Creation::RateLimited };
         let page = permit.read(&self.name, &self.policy(), span, creation).await?;
+        if span != Span::Head {
+            self.has_full_pages.store(page.bytes >= FULL_PAGE_BYTES, Relaxed);
+        }
 
         self.erase_through(page.head.erased);
         if known.is_some_and(|known| is_of_a_lost_log(known, &page.head)) {
@@ -245,7 +264,7 @@ impl Channel {
         if self.policy().presence { Box::pin(self.compare_roster()).await } else { Ok(()) }
     }
 
-    async fn compare_roster(&self) -> Result<(), Refusal> {
+    async fn compare_roster(self: &Arc<Self>) -> Result<(), Refusal> {
         let permit = self.common.source.permit(ReadSize::Large).await?;
         // A roster can be megabytes, and a client that subscribes and leaves in a loop must not get one read each.
         if !self.followed.load(Relaxed) {
@@ -264,7 +283,7 @@ impl Channel {
         self.live.get_or_init(|| Box::new(RwLock::new(Live::new(&self.common.tails))))
     }
 
-    fn adopt(&self, before: (Option<Position>, u32), mark: ErasureMark, head: &Head) {
+    fn adopt(self: &Arc<Self>, before: (Option<Position>, u32), mark: ErasureMark, head: &Head) {
         self.comparison.lock().ended = head.ended;
         let mut tail = self.tail.write();
         let snapshots = self.snapshots.get().inspect(|snapshots| snapshots.note_head(head));
@@ -306,11 +325,17 @@ impl Follower for Channel {
 
         let any_active = self.readers.load(Relaxed) > self.blocked_readers.load(Relaxed);
         let readers = if any_active { Readers::Active } else { Readers::AllBlocked };
-        let entries = self.common.source.interner.entries(&self.name, records);
-        let mut tail = self.tail.write();
-        entries.into_iter().for_each(|entry| tail.push(entry, readers, now));
+        let (mut tail, mut news) = (self.tail.write(), News::default());
+        for record in records {
+            let entry = self.common.source.interner.entry(&self.name, record, now);
+            news = News {
+                events: news.events + 1,
+                bytes: news.bytes.saturating_add(entry.frame_bytes() as u32),
+            };
+            tail.push(entry, readers, now);
+        }
         drop(tail);
-        self.wake_readers();
+        self.wake_readers_for(news);
     }
 
     fn broadcast(self: Arc<Self>, line: &str) {

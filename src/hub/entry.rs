@@ -59,7 +59,12 @@ impl Entry {
     pub fn bytes(&self) -> usize {
         let data = self.body.data.get().len();
         let encoded: usize = self.encodings.iter().filter_map(|encoding| Some(encoding.get()?.len())).sum();
-        size_of::<Self>() + data + encoded.max(data + FRAME_OVERHEAD)
+        size_of::<Self>() + data + encoded.max(self.frame_bytes())
+    }
+
+    /// About how large its frame is.
+    pub fn frame_bytes(&self) -> usize {
+        self.body.data.get().len() + FRAME_OVERHEAD
     }
 
     pub fn event(&self) -> Event {
@@ -88,7 +93,7 @@ impl Interner {
         records.into_iter().map(|record| self.entry(channel, record, now)).collect()
     }
 
-    fn entry(&self, channel: &Arc<str>, record: Record, now: Instant) -> Arc<Entry> {
+    pub fn entry(&self, channel: &Arc<str>, record: Record, now: Instant) -> Arc<Entry> {
         if record.body.data.get().len() < LARGE_EVENT_BYTES {
             return Arc::new(Entry::new(channel, record, now));
         }

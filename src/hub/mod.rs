@@ -24,7 +24,7 @@ use std::{
 use segue_protocol::{Member, Place};
 use tokio::{
     runtime::Handle,
-    time::{Instant, sleep},
+    time::{Instant, sleep_until},
 };
 
 pub use self::{
@@ -51,6 +51,10 @@ use source::{Creation, ReadSize, Source};
 const COMPARE_INTERVAL: Duration = Duration::from_secs(5);
 /// The most comparisons a second, which take a few percent of a Redis.
 const COMPARE_RATE: u32 = 2000;
+/// A sweep over all channels is spread out in steps, so that its comparisons do not reach the store in one burst.
+const SWEEP_STEP: Duration = Duration::from_millis(4);
+/// Spares a node with few channels most of the steps.
+const FEWEST_SWEPT_AT_ONCE: usize = 32;
 
 pub struct Hub {
     channels: Arc<Registry>,
@@ -147,17 +151,24 @@ async fn keep_sweeping(hub: Weak<Hub>, config: SharedConfig) {
             applied = config.get();
             hub.apply_rules(&applied.rules);
         }
-        let (now, channels) = (Instant::now(), hub.channels.all());
+        let (started, channels) = (Instant::now(), hub.channels.all_weakly());
         hub.common.source.interner.sweep();
         drop(hub);
         let interval = COMPARE_INTERVAL.max(Duration::from_secs(1) * channels.len() as u32 / COMPARE_RATE);
-        for channel in channels {
-            // Channels that began together, as after a deploy, should not stay in step.
-            channel.sweep(now, interval.mul_f32(rand::random_range(0.7..1.0)));
-            tokio::task::consume_budget().await;
-        }
         // Heads must be renewed well within their lifetime, however short that is set.
-        let pause = config.get().rules.shortest_retention() / 4;
-        sleep(pause.clamp(Duration::from_millis(10), Duration::from_secs(1))).await;
+        let period =
+            (config.get().rules.shortest_retention() / 4).clamp(SWEEP_STEP * 3, Duration::from_secs(1));
+        let most_steps = (period.as_millis() / SWEEP_STEP.as_millis()) as usize;
+        let per_step = channels.len().div_ceil(most_steps).max(FEWEST_SWEPT_AT_ONCE);
+        let steps = channels.len().div_ceil(per_step).max(1) as u32;
+        let mut channels = channels.into_iter();
+        for step in 1..=steps {
+            let now = Instant::now();
+            for channel in channels.by_ref().take(per_step).filter_map(|channel| channel.upgrade()) {
+                // Channels that began together, as after a deploy, should not stay in step.
+                channel.sweep(now, interval.mul_f32(rand::random_range(0.7..1.0)));
+            }
+            sleep_until((started + period * step / steps).max(now + SWEEP_STEP / 4)).await;
+        }
     }
 }

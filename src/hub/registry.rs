@@ -3,7 +3,7 @@
 
 use std::{
     ops::Deref,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
 };
 
 use dashmap::DashMap;
@@ -27,6 +27,11 @@ impl Registry {
 
     pub fn all(&self) -> Vec<Arc<Channel>> {
         self.0.iter().map(|channel| channel.clone()).collect()
+    }
+
+    /// For a slow pass, which should not keep a channel that has lost its readers.
+    pub fn all_weakly(&self) -> Vec<Weak<Channel>> {
+        self.0.iter().map(|channel| Arc::downgrade(&channel)).collect()
     }
 }
 

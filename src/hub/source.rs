@@ -23,6 +23,8 @@ use crate::{
 const CONCURRENT_SMALL_READS: usize = 128;
 /// Redis answers in order, so a small read can wait behind this many pages: some tens of milliseconds.
 const CONCURRENT_LARGE_READS: usize = 32;
+/// A publish waits behind the reads that Redis has been sent, and each of these takes it about a millisecond.
+const CONCURRENT_FULL_READS: usize = 2;
 const MAX_WAIT_FOR_PERMIT: Duration = Duration::from_secs(5);
 /// The name of the event that ends a channel whose producer went quiet.
 const IDLE_EVENT: &str = "segue.idle";
@@ -34,6 +36,8 @@ pub enum ReadSize {
     Small,
     /// Events, or a channel's state or members.
     Large,
+    /// The same, of a channel whose last such read filled a page.
+    Full,
 }
 
 impl ReadSize {
@@ -56,6 +60,7 @@ pub struct Source {
     config: SharedConfig,
     small_reads: Semaphore,
     large_reads: Semaphore,
+    full_reads: Semaphore,
     new_channels: Mutex<RateLimit>,
 }
 
@@ -73,6 +78,7 @@ impl Source {
             config,
             small_reads: Semaphore::new(CONCURRENT_SMALL_READS),
             large_reads: Semaphore::new(CONCURRENT_LARGE_READS),
+            full_reads: Semaphore::new(CONCURRENT_FULL_READS),
             new_channels: Mutex::new(RateLimit::new(Instant::now())),
         }
     }
@@ -81,6 +87,7 @@ impl Source {
         let permits = match size {
             ReadSize::Small => &self.small_reads,
             ReadSize::Large => &self.large_reads,
+            ReadSize::Full => &self.full_reads,
         };
         match timeout(MAX_WAIT_FOR_PERMIT, permits.acquire()).await {
             Ok(Ok(permit)) => Ok(ReadPermit { source: self, _permit: permit }),

@@ -1,27 +1,52 @@
-//! Wakes a channel's subscribers.
+//! Wakes a channel's subscribers. Each wake costs a write, so this decides how many events a write carries.
 
-use std::{num::NonZeroU64, sync::Arc, task::Waker};
+use std::{num::NonZeroU64, task::Waker, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use smallvec::SmallVec;
+use tokio::time::{Instant, sleep};
 
 /// Subscribers woken between two yields, so that one huge channel does not hold up the others. Each yield
 /// costs a system call.
 const SLICE: usize = 32;
-/// The same while events come faster than passes. More publishes then get in during a pass, so each socket's
-/// next write carries more. With 8 publishers this delivers half as many events again as `SLICE` does.
-const BUSY_SLICE: usize = 4;
+
+fn knob(index: usize) -> u64 {
+    static KNOBS: std::sync::LazyLock<Vec<u64>> = std::sync::LazyLock::new(|| {
+        std::env::var("KNOBS").unwrap_or("4,25,25,4,96".into()).split(',').flat_map(str::parse).collect()
+    });
+    KNOBS[index]
+}
 
 pub type WakerKey = NonZeroU64;
+
+/// What a channel has gained for its subscribers.
+#[derive(Default, Clone, Copy)]
+pub struct News {
+    pub events: u32,
+    /// About the size of the events' frames.
+    pub bytes: u32,
+}
+
+#[must_use]
+#[derive(PartialEq, Eq)]
+pub enum Waking {
+    /// All are woken, or a running pass will see to it.
+    Arranged,
+    /// The caller must have `run_passes` run in a task of its own.
+    NeedsPasses,
+}
 
 #[derive(Default)]
 pub struct Wakers(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    /// Sorted by key. A removed waker leaves a hole, until holes are half of the list.
-    list: Vec<(WakerKey, Option<Waker>)>,
-    holes: usize,
+    /// Sorted by key. A removed waker leaves a hole, until holes are half of the list. Most channels only ever
+    /// have one subscriber, which then needs no allocation.
+    list: SmallVec<[(WakerKey, Option<Waker>); 1]>,
+    holes: u32,
+    /// Since the latest pass began.
+    news: News,
     pass_running: bool,
     pass_wanted: bool,
 }
@@ -30,10 +55,6 @@ impl Wakers {
     pub fn add(&self, waker: &Waker) -> WakerKey {
         let list = &mut self.0.lock().list;
         let key = list.last().map_or(WakerKey::MIN, |(last, _)| last.saturating_add(1));
-        // Most channels only ever have one subscriber.
-        if list.is_empty() {
-            list.reserve_exact(1);
-        }
         list.push((key, Some(waker.clone())));
         key
     }
@@ -44,39 +65,59 @@ impl Wakers {
             list[index].1 = None;
             *holes += 1;
         }
-        if *holes * 2 > list.len() {
+        if *holes as usize * 2 > list.len() {
             list.retain(|(_, waker)| waker.is_some());
             list.shrink_to_fit();
             *holes = 0;
         }
     }
 
-    /// Returns after one slice at most. A task of its own wakes the subscribers of a larger channel.
-    pub fn wake_all(self: &Arc<Self>, runtime: &Handle) {
+    /// Wakes one slice at most. A larger channel's subscribers are woken in passes.
+    pub fn wake_all(&self, news: News) -> Waking {
         let mut inner = self.0.lock();
         if inner.list.len() <= SLICE {
             inner.list.iter().filter_map(|(_, waker)| waker.as_ref()).for_each(Waker::wake_by_ref);
-            return;
+            return Waking::Arranged;
         }
+        inner.news.events = inner.news.events.saturating_add(news.events);
+        inner.news.bytes = inner.news.bytes.saturating_add(news.bytes);
         inner.pass_wanted = true;
-        if !std::mem::replace(&mut inner.pass_running, true) {
-            drop(inner);
-            runtime.spawn(self.clone().run_passes());
-        }
+        if std::mem::replace(&mut inner.pass_running, true) { Waking::Arranged } else { Waking::NeedsPasses }
     }
 
-    async fn run_passes(self: Arc<Self>) {
+    pub async fn run_passes(&self) {
         while self.begin_pass() {
             let mut next = Some(WakerKey::MIN);
             while let Some(first) = next {
                 next = self.wake_slice(first);
                 tokio::task::yield_now().await;
             }
+            self.gather().await;
         }
+    }
+
+    /// Holds back the next pass while events pour in, until they fill a write.
+    async fn gather(&self) {
+        let (subscribers, mut news) = self.size_and_news();
+        let longest =
+            (Duration::from_micros(knob(1)) * subscribers as u32).min(Duration::from_millis(knob(2)));
+        let (started, mut needed) = (Instant::now(), 1);
+        while news.events >= needed && u64::from(news.bytes) < knob(4) << 10 && started.elapsed() < longest {
+            let (before, since) = (news.events, Instant::now());
+            sleep(Duration::from_millis(1)).await;
+            news = self.size_and_news().1;
+            needed = before.saturating_add((since.elapsed().as_micros() as u64 * knob(3) / 1000) as u32);
+        }
+    }
+
+    fn size_and_news(&self) -> (usize, News) {
+        let inner = self.0.lock();
+        (inner.list.len(), inner.news)
     }
 
     fn begin_pass(&self) -> bool {
         let mut inner = self.0.lock();
+        inner.news = News::default();
         inner.pass_running = std::mem::take(&mut inner.pass_wanted);
         inner.pass_running
     }
@@ -86,7 +127,7 @@ impl Wakers {
         let inner = self.0.lock();
         let rest = &inner.list[inner.list.partition_point(|(key, _)| *key < first)..];
         let mut wakers = rest.iter().filter_map(|(key, waker)| Some((*key, waker.as_ref()?)));
-        let slice = if inner.pass_wanted { BUSY_SLICE } else { SLICE };
+        let slice = if inner.pass_wanted { knob(0) as usize } else { SLICE };
         wakers.by_ref().take(slice).for_each(|(_, waker)| waker.wake_by_ref());
         wakers.next().map(|(key, _)| key)
     }

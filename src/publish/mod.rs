@@ -87,7 +87,23 @@ impl Publisher {
 
     /// Gives one result per event. A channel's events fail together, and do not stop those of other channels.
     pub async fn publish_each(&self, publications: Vec<Publication>) -> Vec<Result<Appended, StoreError>> {
-        let (started, count) = (Instant::now(), publications.len());
+        let started = Instant::now();
+        let results = match <[_; 1]>::try_from(publications) {
+            Ok([Publication { channel, event }]) => {
+                let retention = self.retention(&channel);
+                vec![self.append(channel, vec![event], retention).await.map(|outcomes| outcomes[0])]
+            }
+            Err(publications) => Box::pin(self.append_by_channel(publications)).await,
+        };
+        results.iter().for_each(tally);
+        if results.iter().all(Result::is_ok) {
+            METRICS.publish_duration_seconds.observe(started.elapsed().as_secs_f64());
+        }
+        results
+    }
+
+    async fn append_by_channel(&self, publications: Vec<Publication>) -> Vec<Result<Appended, StoreError>> {
+        let count = publications.len();
         let mut channels: HashMap<Arc<str>, (Vec<usize>, Vec<NewEvent>)> = HashMap::new();
         for (index, Publication { channel, event }) in publications.into_iter().enumerate() {
             let (indices, events) = channels.entry(channel).or_default();
@@ -103,11 +119,7 @@ impl Publisher {
         for (indices, answer) in join_all(appends).await {
             for (nth, index) in indices.into_iter().enumerate() {
                 results[index] = answer.as_ref().map(|outcomes| outcomes[nth]).map_err(Clone::clone);
-                tally(&results[index]);
             }
-        }
-        if results.iter().all(Result::is_ok) {
-            METRICS.publish_duration_seconds.observe(started.elapsed().as_secs_f64());
         }
         results
     }

@@ -64,7 +64,7 @@ impl Body {
     /// Gives `None` for anything that could not have been stored, so that damage cannot break a stream's framing.
     pub(super) fn from_json(json: &str) -> Option<Self> {
         let body: Self = serde_json::from_str(json).ok()?;
-        let breaks_line = |text: &str| text.contains('\n') || text.contains('\r');
+        let breaks_line = |text: &str| memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();
         (!breaks_line(json) && !body.event.as_deref().is_some_and(breaks_line)).then_some(body)
     }
 }

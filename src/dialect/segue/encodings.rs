@@ -2,18 +2,61 @@
 
 use std::sync::Arc;
 
-use segue_protocol::ServerFrame;
+use serde::Serialize;
 use serde_bytes::ByteBuf;
+use serde_json::value::RawValue;
 
 use crate::{
     hub::{Encoding, Entry, LiveFrame, Snapshot},
+    store::Body,
     transport::{outbox::Payload, sse::data_lines, websocket::compress},
 };
 
 /// The whole `event` frame.
 #[inline(always)]
 pub fn event_json(entry: &Entry) -> &[u8] {
-    entry.encoded(Encoding::Json, || ServerFrame::Event(entry.event()).to_json().into())
+    entry.encoded(Encoding::Json, || encode_event(entry))
+}
+
+/// The protocol's `Event`, borrowed from an entry. Making the owned one took longer than writing it.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "event")]
+struct EventFrame<'a> {
+    channel: &'a str,
+    offset: u64,
+    cursor: &'a str,
+    time: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    end: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sub: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    data: &'a RawValue,
+}
+
+#[inline(never)]
+fn encode_event(entry: &Entry) -> Vec<u8> {
+    let Body { event, sub, idempotency_key, key, data } = &entry.body;
+    let frame = EventFrame {
+        channel: &entry.channel,
+        offset: entry.position.offset,
+        cursor: entry.cursor.as_str(),
+        time: entry.position.stamp / 1000,
+        event: event.as_deref(),
+        end: entry.end,
+        sub: sub.as_deref(),
+        idempotency_key: idempotency_key.as_deref(),
+        key: key.as_deref(),
+        data,
+    };
+    let mut json = Vec::with_capacity(entry.frame_bytes());
+    serde_json::to_writer(&mut json, &frame).expect("a frame holds only text, integers and valid JSON");
+    json
 }
 
 /// The same for permessage-deflate.
@@ -47,4 +90,30 @@ pub fn live_json(frame: &Arc<LiveFrame>) -> Payload<'_> {
 
 pub fn snapshot_json(snapshot: &Arc<Snapshot>) -> Payload<'_> {
     Payload::of(snapshot, |snapshot| snapshot.json.as_bytes(), Snapshot::bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{option, prelude::*};
+    use segue_protocol::{Position, ServerFrame};
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::store::Record;
+
+    proptest! {
+        #[test]
+        fn an_event_is_written_as_the_protocol_crate_writes_it(
+            channel in ".{1,8}",
+            [event, sub, idempotency_key, key] in prop::array::uniform4(option::of("(?s).{0,4}")),
+            end: bool,
+            [offset, stamp] in prop::array::uniform2(1..1u64 << 53),
+        ) {
+            let body = Body { event, sub, idempotency_key, key, data: RawValue::from_string("[1.50]".into()).unwrap() };
+            let record = Record { position: Position { offset, stamp }, previous: Position::default(), end, body };
+            let entry = Entry::new(&channel.into(), record, Instant::now());
+            let expected = ServerFrame::Event(entry.event()).to_json();
+            prop_assert_eq!(str::from_utf8(event_json(&entry)).unwrap(), expected);
+        }
+    }
 }

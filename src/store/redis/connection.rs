@@ -1,23 +1,15 @@
 //! One connection to Redis, and the test of whether it still works.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{io, time::Duration};
 
-use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, RedisConnectionInfo, RedisResult,
-    aio::MultiplexedConnection,
-};
+use redis::{Cmd, FromRedisValue, RedisConnectionInfo, RedisResult};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::sleep,
 };
-use tokio_util::{io::InspectReader, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::multiplexer::{Commands, Push};
 
 /// Together 3.75 s: longer than a fork or a slow command stalls Redis, and short enough to notice a dead peer in 5 s.
 const SILENT_TICKS: u32 = 15;
@@ -25,29 +17,31 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// Neither reconnects nor retries, since a repeated write could store twice. Dropping it closes the socket.
 pub struct Connection {
-    commands: MultiplexedConnection,
-    bytes_read: Arc<AtomicUsize>,
-    _driver: AbortOnDropHandle<()>,
+    commands: Commands,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Connection {
     pub async fn over(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
         login: &RedisConnectionInfo,
-        config: AsyncConnectionConfig,
+        on_push: impl Fn(Push<'_>) + Send + Sync + 'static,
     ) -> RedisResult<Self> {
-        let bytes_read = Arc::<AtomicUsize>::default();
-        let counter = bytes_read.clone();
-        let stream =
-            InspectReader::new(stream, move |bytes: &[u8]| _ = counter.fetch_add(bytes.len(), Relaxed));
-        let login = login.clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
-        let config = config.set_response_timeout(None).set_pipeline_buffer_size(1024);
-        let (commands, driver) = MultiplexedConnection::new_with_config(&login, stream, config).await?;
-        Ok(Self { commands, bytes_read, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        let (commands, running) = Commands::new(stream, login.db(), on_push);
+        let task = AbortOnDropHandle::new(tokio::spawn(running));
+        let mut hello = redis::cmd("HELLO");
+        hello.arg(3);
+        if let Some(password) = login.password() {
+            hello.arg("AUTH").arg(login.username().unwrap_or("default")).arg(password);
+        }
+        commands.send(&hello).await?;
+        if login.db() != 0 {
+            commands.send(redis::cmd("SELECT").arg(login.db())).await?;
+        }
+        Ok(Self { commands, _task: task })
     }
 
-    /// Calls through this have no time limit of their own.
-    pub fn commands(&self) -> MultiplexedConnection {
+    pub fn commands(&self) -> Commands {
         self.commands.clone()
     }
 
@@ -61,9 +55,9 @@ impl Connection {
         let silence = async {
             let mut silent_ticks = 0;
             while silent_ticks < SILENT_TICKS {
-                let before = self.bytes_read.load(Relaxed);
+                let before = self.commands.bytes_read();
                 sleep(TICK).await;
-                silent_ticks = if self.bytes_read.load(Relaxed) == before { silent_ticks + 1 } else { 0 };
+                silent_ticks = if self.commands.bytes_read() == before { silent_ticks + 1 } else { 0 };
             }
         };
         tokio::select! {
@@ -93,10 +87,7 @@ mod tests {
                 }
             }
         });
-        let connection =
-            Connection::over(near, &RedisConnectionInfo::default(), AsyncConnectionConfig::new())
-                .await
-                .unwrap();
+        let connection = Connection::over(near, &RedisConnectionInfo::default(), |_| {}).await.unwrap();
         let ping = redis::cmd("PING");
         let answers = futures::future::join_all((0..11).map(|_| connection.query::<()>(&ping))).await;
         assert_eq!(answers.iter().filter(|answer| answer.is_ok()).count(), 10);

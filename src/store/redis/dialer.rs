@@ -2,12 +2,12 @@
 
 use std::{io, time::Duration};
 
-use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError, RedisResult};
+use redis::{RedisConnectionInfo, RedisError, RedisResult};
 use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::{connection::Connection, errors::explain, tls};
+use super::{connection::Connection, errors::explain, multiplexer::Push, tls};
 use crate::{
     config::{Address, RedisUrl, Settings},
     store::StoreError,
@@ -27,21 +27,21 @@ impl Dialer {
 
     /// Connects with the URL's login.
     pub async fn dial(&self, address: &Address) -> RedisResult<Connection> {
-        self.dial_with(address, &self.url.login, AsyncConnectionConfig::new()).await
+        self.dial_with(address, &self.url.login, |_| {}).await
     }
 
     pub async fn dial_with(
         &self,
         address: &Address,
         login: &RedisConnectionInfo,
-        config: AsyncConnectionConfig,
+        on_push: impl Fn(Push<'_>) + Send + Sync + 'static,
     ) -> RedisResult<Connection> {
         let connecting = async {
             let socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
             socket.set_nodelay(true)?;
-            let Some(tls) = &self.tls else { return Connection::over(socket, login, config).await };
+            let Some(tls) = &self.tls else { return Connection::over(socket, login, on_push).await };
             let name = ServerName::try_from(address.host.clone()).map_err(io::Error::other)?;
-            Connection::over(tls.connect(name, socket).await?, login, config).await
+            Connection::over(tls.connect(name, socket).await?, login, on_push).await
         };
         timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use redis::{AsyncConnectionConfig, RedisResult, Value, from_redis_value_ref};
+use redis::{RedisResult, Value, from_redis_value_ref};
 
 use super::{connection::Connection, dialer::Dialer, hello::Hello, keys::SLOTS};
 use crate::{
@@ -107,8 +107,7 @@ impl Discovery {
     ) -> RedisResult<T> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            empty => empty
-                .insert(dialer.dial_with(&self.candidates[0], login, AsyncConnectionConfig::new()).await?),
+            empty => empty.insert(dialer.dial_with(&self.candidates[0], login, |_| {}).await?),
         };
         connection.query(question).await
     }

@@ -1,13 +1,13 @@
 //! Turns Redis's errors into the store's.
 
-use redis::{ErrorKind, RedisError};
+use redis::RedisError;
 
 use crate::{config::Address, store::StoreError};
 
 /// Says which server failed and, for the usual causes, what to do.
 pub fn explain(address: &Address, error: &RedisError) -> StoreError {
     // An old server's answer to HELLO quotes the arguments, and with them the password.
-    if error.kind() == ErrorKind::RESP3NotSupported || error.to_string().contains("unknown command") {
+    if error.to_string().contains("unknown command") {
         return StoreError::lasting(format!(
             "Redis at {address} lacks a command that Segue needs; its version must be 7 or later, with RESP3 turned on"
         ));
@@ -16,11 +16,7 @@ pub fn explain(address: &Address, error: &RedisError) -> StoreError {
     let lasting = |fix| StoreError::lasting(format!("{text}; {fix}"));
     let temporary = |fix| StoreError::temporary(format!("{text}; {fix}"));
     match error.code() {
-        code if error.kind() == ErrorKind::AuthenticationFailed
-            || matches!(code, Some("WRONGPASS" | "NOAUTH")) =>
-        {
-            lasting("authentication failed: check the URL's user and password")
-        }
+        Some("WRONGPASS" | "NOAUTH") => lasting("authentication failed: check the URL's user and password"),
         Some("CROSSSLOT") => temporary("the hashing policy must keep keys with the same {tag} together"),
         Some("TAKEN") => StoreError::lasting(text),
         Some("NOPERM") => lasting("allow it in the user's ACL"),

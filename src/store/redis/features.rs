@@ -1,9 +1,10 @@
 //! Finds out by trying what a server allows. Managed services differ, and their version numbers do not tell how.
 
-use redis::{RedisResult, aio::MultiplexedConnection};
+use redis::RedisResult;
 
 use super::{
     keys::{Braces, ChannelKeys, Keys},
+    multiplexer::Commands,
     script::{Clock, Flags, PubSub, Script, Scripting},
 };
 use crate::clock::unix_micros;
@@ -23,11 +24,7 @@ pub struct Features {
 
 impl Features {
     /// `probe` is a channel that the server has the slot of.
-    pub async fn detect(
-        connection: &mut MultiplexedConnection,
-        keys: &Keys,
-        probe: &ChannelKeys,
-    ) -> RedisResult<Self> {
+    pub async fn detect(connection: &mut Commands, keys: &Keys, probe: &ChannelKeys) -> RedisResult<Self> {
         let flagged = Scripting { flags: true, pubsub: PubSub::Sharded, clock: Clock::Server };
         let flags = match NOTHING.prepare(flagged).load_async(connection).await {
             Err(error) if error.code() == Some("ERR") => false,
@@ -77,7 +74,7 @@ impl Features {
 }
 
 /// The least that has to be added to this node's clock for it to agree with the server's, in microseconds.
-async fn clock_correction(connection: &mut MultiplexedConnection) -> RedisResult<i64> {
+async fn clock_correction(connection: &mut Commands) -> RedisResult<i64> {
     let before = unix_micros() as i64;
     let (seconds, micros): (i64, i64) = redis::cmd("TIME").query_async(connection).await?;
     let (server, after) = (seconds * 1_000_000 + micros, unix_micros() as i64);

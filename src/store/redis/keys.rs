@@ -1,6 +1,6 @@
 //! The names of keys and pub/sub topics, in format 1.
 
-use std::ops::RangeInclusive;
+use std::{borrow::Cow, fmt::Write, ops::RangeInclusive};
 
 /// Pub/sub ignores the database number, so topics carry it themselves.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Keys {
         let tag = escape_braces(channel);
         ChannelKeys {
             slot: slot(&tag),
-            stem: format!("{}:v1:{{{tag}}}", self.prefix),
+            stem: [&self.prefix, ":v1:{", &tag, "}"].concat(),
             database: self.database,
         }
     }
@@ -97,11 +97,11 @@ impl Keys {
 
 impl ChannelKeys {
     pub fn head(&self) -> String {
-        format!("{}:head", self.stem)
+        self.named("head")
     }
 
     pub fn log(&self) -> String {
-        format!("{}:log", self.stem)
+        self.named("log")
     }
 
     pub fn state(&self) -> String {
@@ -109,7 +109,7 @@ impl ChannelKeys {
     }
 
     pub fn named(&self, name: &str) -> String {
-        format!("{}:{name}", self.stem)
+        [&self.stem, ":", name].concat()
     }
 
     pub fn idempotency(&self, key: &str, braces: Braces) -> String {
@@ -128,15 +128,21 @@ impl ChannelKeys {
     }
 
     pub fn topic(&self) -> String {
-        format!("{}:live:{}", self.stem, self.database)
+        // Sized at once, since one is made for each publish.
+        let mut topic = String::with_capacity(self.stem.len() + 8);
+        let _ = write!(topic, "{}:live:{}", self.stem, self.database);
+        topic
     }
 }
 
 pub const SLOTS: u16 = 16384;
 
 /// A brace would end the hash tag early, or empty it.
-fn escape_braces(name: &str) -> String {
-    name.replace('%', "%25").replace('{', "%7B").replace('}', "%7D")
+fn escape_braces(name: &str) -> Cow<'_, str> {
+    match name.contains(['%', '{', '}']) {
+        true => name.replace('%', "%25").replace('{', "%7B").replace('}', "%7D").into(),
+        false => name.into(),
+    }
 }
 
 fn slot(hash_tag: &str) -> u16 {

@@ -13,9 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use redis::{
-    AsyncConnectionConfig, PushInfo, PushKind, RedisError, RedisResult, Value, aio::MultiplexedConnection,
-};
+use redis::{RedisError, RedisResult};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -28,11 +26,12 @@ use super::{
     keys::Keys,
     log::{
         append::{APPEND, PreparedAppend},
+        append_plain::APPEND_PLAIN,
         batcher::{Answer, Batcher},
     },
+    multiplexer::{Commands, Push},
     permissions::Permissions,
     repointing,
-    script::PubSub,
 };
 use crate::{
     config::{Address, Topology},
@@ -99,11 +98,12 @@ impl Link {
     ) -> Result<Arc<Self>> {
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let receiver = this.clone();
-        // Pushes are handled in the connection's own task: with no queue, TCP slows a Redis that is ahead.
-        let config = AsyncConnectionConfig::new().set_push_sender(move |push| {
-            receiver.get().and_then(Weak::upgrade).map(|link| link.on_push(push)).ok_or(())
-        });
-        let dial = || dialer.dial_with(address, &dialer.url.login, config.clone());
+        let on_push = move |push: Push<'_>| {
+            if let Some(link) = receiver.get().and_then(Weak::upgrade) {
+                link.on_push(push);
+            }
+        };
+        let dial = || dialer.dial_with(address, &dialer.url.login, on_push.clone());
         let explain = |error| dialer.explain(address, &error);
         let (writes, reads, subscriber) = tokio::try_join!(dial(), dial(), dial()).map_err(explain)?;
 
@@ -113,7 +113,9 @@ impl Link {
         ping(&writes).await.map_err(explain)?;
         let trials = writes.unless_silent(async {
             let features = Features::detect(&mut writes.commands(), keys, &probe).await?;
-            APPEND.prepare(features.scripting).load_async(&mut writes.commands()).await?;
+            for script in [&APPEND, &APPEND_PLAIN] {
+                script.prepare(features.scripting).load_async(&mut writes.commands()).await?;
+            }
             Ok(Features { is_sharded: features.is_sharded || hello.is_cluster(), ..features })
         });
         let features = trials.await.map_err(|error| {
@@ -187,7 +189,7 @@ impl Link {
         self.batcher.append(prepared).await.unwrap_or_else(stopped)
     }
 
-    pub fn connection(&self, lane: Lane) -> MultiplexedConnection {
+    pub fn connection(&self, lane: Lane) -> Commands {
         match lane {
             Lane::Writes => self.writes.commands(),
             Lane::Reads => self.reads.commands(),
@@ -234,23 +236,15 @@ impl Link {
         }
     }
 
-    fn on_push(self: Arc<Self>, push: PushInfo) {
+    fn on_push(self: Arc<Self>, push: Push<'_>) {
         let Some(observer) = self.observer.upgrade() else { return };
-        let text = |value: &'_ Value| -> Option<String> { redis::from_redis_value_ref(value).ok() };
-        match (push.kind, push.data.first().and_then(text), push.data.get(1)) {
-            (PushKind::Disconnection, ..) => {
+        match push {
+            Push::Message { topic, message } => observer.on_message(&self, topic, message),
+            Push::Subscribed(topic) => observer.on_subscribed(&self, topic),
+            Push::Unsubscribed(topic) => observer.on_unsubscribed(&self, topic),
+            Push::Closed => {
                 self.fail(StoreError::temporary(format!("Redis at {} closed the connection", self.address)));
             }
-            (PushKind::SMessage | PushKind::Message, Some(topic), Some(Value::BulkString(lines))) => {
-                observer.on_message(&self, &topic, lines)
-            }
-            (PushKind::SSubscribe | PushKind::Subscribe, Some(topic), _) => {
-                observer.on_subscribed(&self, &topic)
-            }
-            (PushKind::SUnsubscribe | PushKind::Unsubscribe, Some(topic), _) => {
-                observer.on_unsubscribed(&self, &topic)
-            }
-            _ => {}
         }
     }
 
@@ -289,17 +283,12 @@ impl Link {
                     let command = pubsub.command(command);
                     topics(wanted).for_each(|topic| _ = commands.cmd(&command).arg(topic));
                 }
-                // The client takes every `sunsubscribe` for one that nobody asked for, so those are not counted
-                // as answers. A refused one is then an answer too many, which is why none is matched to its command.
-                let count = match pubsub {
-                    PubSub::Sharded => topics(TopicChange::Subscribe).count() + 1,
-                    PubSub::Plain => batch.len() + 1,
-                };
-                let mut subscriber = self.subscriber.commands();
-                let answers = subscriber.send_packed_commands(commands.cmd("PING"), 0, count).await;
-                for answer in answers.map_err(|error| explain(&self.address, &error))? {
-                    self.on_subscriber_answer(answer.extract_error().map(drop))
-                        .map_err(|error| explain(&self.address, &error))?;
+                // Redis also ends subscriptions unasked, so the confirmation of an unsubscribe is not counted as a
+                // reply. A refused one is then a reply too many, which is why none is matched to its command.
+                let count = topics(TopicChange::Subscribe).count() + 1;
+                let errors = self.subscriber.commands().errors_of(commands.cmd("PING"), count).await;
+                for error in errors.map_err(|error| explain(&self.address, &error))? {
+                    self.on_subscriber_answer(Err(error)).map_err(|error| explain(&self.address, &error))?;
                 }
                 if let Some(observer) = self.observer.upgrade() {
                     topics(TopicChange::Subscribe).for_each(|topic| observer.on_subscribe_answered(topic));

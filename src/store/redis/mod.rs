@@ -1,8 +1,8 @@
 //! The Redis store. Each channel's stream is the truth, and pub/sub is the fast path to it.
 //!
-//! From the bottom up: `dialer` opens a `connection`, a `link` is the connections to one primary, `supervisor`
-//! keeps a link to each, `router` finds the link for a slot, and `client` makes calls through it. `log`,
-//! `feed`, `presence`, `jobs` and `ingest` each implement one of the store's traits.
+//! From the bottom up: `resp` reads replies, `multiplexer` shares a socket, `dialer` opens a `connection`, a `link`
+//! is the connections to one primary, `supervisor` keeps a link to each, `router` finds the link for a slot, and
+//! `client` makes calls through it. `log`, `feed`, `presence`, `jobs` and `ingest` each implement one of the store's traits.
 
 mod client;
 mod connection;
@@ -18,10 +18,12 @@ mod jobs;
 mod keys;
 mod link;
 mod log;
+mod multiplexer;
 mod permissions;
 mod presence;
 mod records;
 mod repointing;
+mod resp;
 mod router;
 mod script;
 mod store;

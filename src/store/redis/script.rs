@@ -2,8 +2,9 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use redis::ScriptInvocation;
+use redis::{Cmd, RedisResult, ScriptInvocation};
 
+use super::multiplexer::{Commands, Reply};
 use crate::clock::unix_micros;
 
 /// When Redis may start a script. It refuses a flagged script whole, where one without flags could stop halfway.
@@ -36,6 +37,13 @@ pub enum Clock {
     },
 }
 
+impl Clock {
+    fn given_time(self) -> Option<u64> {
+        let Self::Node { correction } = self else { return None };
+        Some(unix_micros().saturating_add_signed(correction))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PubSub {
     Sharded,
@@ -65,13 +73,35 @@ impl Script {
     }
 
     pub fn prepare(&self, scripting: Scripting) -> ScriptInvocation<'_> {
+        let mut call = self.built(scripting).prepare_invoke();
+        call.arg(scripting.clock.given_time());
+        call
+    }
+
+    /// Begins a call for `send`. The caller adds the arguments.
+    pub fn command(&self, scripting: Scripting, keys: &[String]) -> Cmd {
+        // Room for an argument of about the same size beside each key, and for what the keys share.
+        let mut call = Cmd::with_capacity(2 * keys.len() + 16, 128 * keys.len() + 128);
+        call.arg("EVALSHA").arg(self.built(scripting).get_hash()).arg(keys.len()).arg(keys);
+        call.arg(scripting.clock.given_time());
+        call
+    }
+
+    /// For the calls that are made most. It copies the arguments less than `prepare`, and leaves the reply unparsed.
+    pub async fn send(&self, commands: &Commands, scripting: Scripting, call: &Cmd) -> RedisResult<Reply> {
+        match commands.send(call).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                Box::pin(self.built(scripting).load_async(&mut commands.clone())).await?;
+                commands.send(call).await
+            }
+            reply => reply,
+        }
+    }
+
+    fn built(&self, scripting: Scripting) -> &redis::Script {
         let Scripting { flags, pubsub, clock } = scripting;
         let index = 4 * usize::from(flags) + 2 * pubsub as usize + usize::from(clock == Clock::Server);
-        let mut call = self.built[index].get_or_init(|| self.build(scripting)).prepare_invoke();
-        if let Clock::Node { correction } = clock {
-            call.arg(unix_micros().saturating_add_signed(correction));
-        }
-        call
+        self.built[index].get_or_init(|| self.build(scripting))
     }
 
     fn build(&self, scripting: Scripting) -> redis::Script {

@@ -79,7 +79,7 @@ local function append(first_key, topic, first_event, last_event)
   local state = load_state(state_key, head)
   local busy = only_if_idle_ms > 0 and (head.offset == 0 or now < head.stamp + only_if_idle_ms * 1000)
 
-  local mark, outcomes, records, refusals, state_changed = old_mark, {}, {}, '', false
+  local old_bytes, mark, outcomes, records, refusals, state_changed = head.bytes, old_mark, {}, {}, '', false
   for index = first_event, last_event, 5 do
     local key, entry, ends, body = KEYS[tonumber(ARGV[index])], ARGV[index + 1], ARGV[index + 2], ARGV[index + 3]
     local change = ARGV[index + 4]
@@ -155,7 +155,10 @@ local function append(first_key, topic, first_event, last_event)
       end
       call('PEXPIRE', state_key, cursor_ttl_ms)
     end
-    call(PUBLISH, topic, table.concat(records, '\n'))
+    -- Joining large records would cost more than a message for each.
+    for _, message in ipairs(head.bytes - old_bytes > 65536 and records or { table.concat(records, '\n') }) do
+      call(PUBLISH, topic, message)
+    end
   end
   return table.concat(outcomes, '\n')
 end

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::ScriptInvocation;
+use redis::RedisResult;
 use segue_protocol::Position;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
         redis::{
             features::Features,
             keys::ChannelKeys,
+            multiplexer::Commands,
             script::{Flags, Script, millis},
         },
     },
@@ -47,14 +48,30 @@ impl PreparedAppend {
     }
 }
 
-/// Each item of `channels` holds the appends for one channel.
-pub fn call<'a, A: AsRef<PreparedAppend> + 'a>(
+/// Each item of `channels` holds the appends for one channel. Gives a text for each, with lines for `outcome`.
+pub async fn send<A: AsRef<PreparedAppend>>(
+    commands: &Commands,
     features: Features,
     options: &AppendOptions,
-    channels: impl Iterator<Item = &'a [A]>,
-) -> ScriptInvocation<'static> {
+    channels: &[&[A]],
+) -> RedisResult<Vec<String>> {
+    let (mut names, mut key_counts) = (Vec::new(), Vec::new());
+    for appends in channels {
+        let (keys, before) = (&appends[0].as_ref().keys, names.len());
+        names.extend([keys.head(), keys.log(), keys.state()]);
+        if let Some(Ticket { generation, .. }) =
+            events(appends).next().and_then(|event| event.queued.as_ref())
+        {
+            names.extend([keys.ingested(generation), keys.refused(generation)]);
+        }
+        let first_idempotency_key = names.len() + 1;
+        let idempotency_keys = events(appends).filter_map(|event| event.idempotency_key.as_ref());
+        names.extend(idempotency_keys.map(|key| keys.idempotency(key, features.braces)));
+        key_counts.push((names.len() - before, first_idempotency_key));
+    }
+
     let AppendOptions { retention, only_if_idle, valid_until } = options;
-    let mut call = APPEND.prepare(features.scripting);
+    let mut call = APPEND.command(features.scripting, &names);
     call.arg(retention.events).arg(retention.bytes);
     for duration in
         [retention.age, retention.cursor_ttl, IDEMPOTENCY_WINDOW, only_if_idle.unwrap_or_default()]
@@ -63,38 +80,33 @@ pub fn call<'a, A: AsRef<PreparedAppend> + 'a>(
     }
     call.arg(retention.state_bytes).arg(valid_until.unwrap_or(0));
 
-    let mut last_key = 0;
-    for appends in channels {
-        let keys = &appends[0].as_ref().keys;
-        let events = || appends.iter().flat_map(|append| &append.as_ref().events);
-        let ticket = events().next().and_then(|event| event.queued.as_ref());
-        let mut names = vec![keys.head(), keys.log(), keys.state()];
-        if let Some(Ticket { generation, .. }) = ticket {
-            names.extend([keys.ingested(generation), keys.refused(generation)]);
-        }
-        last_key += names.len();
-        names
-            .extend(events().filter_map(|event| {
-                Some(keys.idempotency(event.idempotency_key.as_ref()?, features.braces))
-            }));
-        call.key(&names).arg(keys.topic()).arg(names.len()).arg(events().count());
-        for event in events() {
-            let key_index = event.idempotency_key.as_ref().map_or(0, |_| {
-                last_key += 1;
-                last_key
-            });
+    for (appends, (key_count, first_idempotency_key)) in channels.iter().zip(key_counts) {
+        call.arg(appends[0].as_ref().keys.topic()).arg(key_count).arg(events(appends).count());
+        let mut key_indices = first_idempotency_key..;
+        for event in events(appends) {
+            let key_index = event.idempotency_key.as_ref().and_then(|_| key_indices.next()).unwrap_or(0);
             let entry = event.queued.as_ref().map(|ticket| ticket.id.sortable()).unwrap_or_default();
-            call.arg(key_index).arg(entry).arg(event.end).arg(event.body.to_json());
-            call.arg(
-                event
-                    .body
-                    .state_prefix()
-                    .map(|key| format!("{key}\n{}", event.body.data))
-                    .unwrap_or_default(),
-            );
+            let change = event.body.state_prefix().map(|key| {
+                format!(
+                    "{key}
+{}",
+                    event.body.data
+                )
+            });
+            call.arg(key_index)
+                .arg(entry)
+                .arg(event.end)
+                .arg(event.body.to_json())
+                .arg(change.unwrap_or_default());
         }
     }
-    call
+    APPEND.send(commands, features.scripting, &call).await?.read(|answers| {
+        (0..answers.array()?).map(|_| Some(String::from_utf8_lossy(answers.text()?).into())).collect()
+    })
+}
+
+fn events<A: AsRef<PreparedAppend>>(appends: &[A]) -> impl Iterator<Item = &NewEvent> {
+    appends.iter().flat_map(|append| &append.as_ref().events)
 }
 
 /// One line of a channel's answer from `append.lua`.

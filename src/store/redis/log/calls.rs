@@ -57,7 +57,7 @@ impl Log for RedisStore {
                     read: &read,
                     empty_heads,
                     scripting: link.features.scripting,
-                    connection: link.connection(Lane::Reads),
+                    commands: link.connection(Lane::Reads),
                 }
                 .page()
             };

@@ -1,8 +1,9 @@
 -- Shared by the scripts that follow it.
 --
--- A channel's head is the text "<offset> <stamp> <born> <ended: 0 or 1> <bytes> <floor> <has_state: 0 or 1>".
--- `bytes` counts all bodies so far, and `floor` is at most the bytes before the log's oldest entry. Versions that
--- know no state leave out `has_state`.
+-- A channel's head is the text "<offset> <stamp> <born> <ended: 0 or 1> <bytes> <floor> <kept_until> <has_state: 0 or 1>".
+-- `bytes` counts all bodies so far, and `floor` is at most the bytes before the log's oldest entry. `kept_until` is
+-- the millisecond until which `append_plain.lua` has made the log live, or 0 once another script has written the head.
+-- The first release leaves out the last two fields.
 -- A log entry has the id <stamp>-<offset>, and the field `r` with its record:
 --   "<offset> <stamp> <previous stamp> <end: 0 or 1> <bytes of all earlier bodies> <body as one line of JSON>"
 
@@ -29,7 +30,7 @@ end
 
 local function stored_head(head_key)
   local offset, stamp, born, ended, bytes, floor, has_state =
-    match(call('GET', head_key) or '', '^(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) ?([01]?)')
+    match(call('GET', head_key) or '', '^(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) ?%d* ?([01]?)')
   return offset and { offset = tonumber(offset), stamp = tonumber(stamp), born = tonumber(born), ended = ended,
     bytes = tonumber(bytes), floor = tonumber(floor), has_state = has_state }
 end
@@ -47,7 +48,7 @@ local function new_head(log_key, now)
 end
 
 local function save_head(head_key, head, lifetime_ms)
-  local text = format('%d %d %d %s %d %d %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
+  local text = format('%d %d %d %s %d %d 0 %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
     head.has_state)
   call('SET', head_key, text, 'PX', lifetime_ms)
 end

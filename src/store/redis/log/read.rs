@@ -1,6 +1,6 @@
 //! Reading a channel's head and a page of its log.
 
-use redis::{RedisResult, ScriptInvocation, Value, aio::MultiplexedConnection};
+use redis::RedisResult;
 use segue_protocol::Position;
 
 use crate::{
@@ -12,13 +12,20 @@ use crate::{
         log::{state_of, state_size},
         redis::{
             keys::ChannelKeys,
+            multiplexer::{Commands, Reply},
             records,
+            resp::Values,
             script::{Flags, Script, Scripting, millis},
         },
     },
 };
 
-const SOURCES: &[&str] = &[include_str!("head.lua"), include_str!("state.lua"), include_str!("read.lua")];
+const SOURCES: &[&str] = &[
+    include_str!("read_head.lua"),
+    include_str!("head.lua"),
+    include_str!("state.lua"),
+    include_str!("read.lua"),
+];
 static CREATE: Script = Script::new(Flags::Writes, SOURCES);
 /// Runs at `maxmemory` too, so that resumes work on a full Redis.
 static READ: Script = Script::new(Flags::AllowOom, SOURCES);
@@ -27,41 +34,64 @@ static READ: Script = Script::new(Flags::AllowOom, SOURCES);
 static READ_ONLY: Script = Script::new(Flags::NoWrites, SOURCES);
 
 /// The answer of `read.lua`.
-type Answer = ((u64, u64, u64, bool, usize, u64), Vec<u8>, u64, usize, bool);
+struct Answer<'a> {
+    head: Head,
+    lines: &'a [u8],
+    last_seen: u64,
+    left_out: usize,
+    made_empty_head: bool,
+}
+
+impl<'a> Answer<'a> {
+    /// The inner `None` is a channel that does not exist.
+    fn read(values: &mut Values<'a>) -> Option<Option<Self>> {
+        if values.is_null() {
+            return Some(None);
+        }
+        let (_parts, _head_parts) = (values.array()?, values.array()?);
+        let head = Head {
+            position: Position { offset: values.number()?, stamp: values.number()? },
+            born: values.number()?,
+            ended: values.number()? == 1,
+            state_bytes: state_size(values.number()? as usize),
+            erased: values.number()?,
+        };
+        let (lines, last_seen, left_out) = (values.text()?, values.number()?, values.number()? as usize);
+        Some(Some(Self { head, lines, last_seen, left_out, made_empty_head: values.number()? == 1 }))
+    }
+}
 
 pub struct PageRead<'a> {
     pub keys: &'a ChannelKeys,
     pub read: &'a Read,
     pub empty_heads: &'a EmptyHeads,
     pub scripting: Scripting,
-    pub connection: MultiplexedConnection,
+    pub commands: Commands,
 }
 
 impl PageRead<'_> {
     /// The page, and the stamp to go on from if the log has more. A damaged state is left out.
-    pub async fn page(mut self) -> RedisResult<Option<(Page, Option<u64>)>> {
+    pub async fn page(self) -> RedisResult<Option<(Page, Option<u64>)>> {
         let after = if let Span::After { stamp, .. } = self.read.span { stamp } else { 0 };
         let mut may_leave_out = true;
         let for_new_head = self.empty_heads.retention_for_new(self.read.retention, since_epoch());
-        while let Some(answer) = self.run_script(for_new_head, may_leave_out).await? {
-            let (
-                (offset, stamp, born, ended, member_bytes, erased),
-                lines,
-                last_seen,
-                left_out,
-                made_empty_head,
-            ) = answer;
+        loop {
+            let reply = self.run_script(for_new_head, may_leave_out).await?;
+            let Some(Answer { head, lines, last_seen, left_out, made_empty_head }) =
+                reply.read(Answer::read)?
+            else {
+                return Ok(None);
+            };
             if made_empty_head {
                 self.empty_heads.count(for_new_head, since_epoch());
             }
-            let state_bytes = state_size(member_bytes);
-            let head = Head { position: Position { offset, stamp }, born, ended, state_bytes, erased };
+            let stamp = head.position.stamp;
             if self.read.span == Span::State {
-                let state = str::from_utf8(&lines).ok().and_then(state_of);
+                let state = str::from_utf8(lines).ok().and_then(state_of);
                 return Ok(Some((Page { head, records: Vec::new(), state }, None)));
             }
             let records = match left_out {
-                0 => in_order(records::parse(&lines), after, stamp),
+                0 => in_order(records::parse(lines).collect(), after, stamp),
                 count => self.range(after, stamp, count).await?,
             };
             // Entries never change, so if all are still there they are what the script would have read.
@@ -73,42 +103,39 @@ impl PageRead<'_> {
             }
             may_leave_out = false;
         }
-        Ok(None)
     }
 
     /// Costs Redis a fifth of what the same entries do inside a script.
-    async fn range(&mut self, after: u64, last: u64, count: usize) -> RedisResult<Vec<Record>> {
+    async fn range(&self, after: u64, last: u64, count: usize) -> RedisResult<Vec<Record>> {
         let mut range = redis::cmd("XRANGE");
         range.arg(self.keys.log()).arg(after + 1).arg(last).arg("COUNT").arg(count);
-        let entries: Vec<Value> = range.query_async(&mut self.connection).await?;
-        Ok(in_order(entries.iter().filter_map(records::of_entry), after, last))
+        self.commands.send(&range).await?.read(|entries| {
+            let count = entries.array()?;
+            let mut found = Vec::with_capacity(count);
+            found.extend((0..count).map_while(|_| entries.value()).filter_map(records::of_entry));
+            Some(in_order(found, after, last))
+        })
     }
 
-    async fn run_script(
-        &mut self,
-        for_new_head: Retention,
-        may_leave_out: bool,
-    ) -> RedisResult<Option<Answer>> {
+    async fn run_script(&self, for_new_head: Retention, may_leave_out: bool) -> RedisResult<Reply> {
         let (script, mode) = if self.read.create { (&CREATE, "create") } else { (&READ, "renew") };
-        match self.call(script, mode, for_new_head, may_leave_out).invoke_async(&mut self.connection).await {
+        match self.call(script, mode, for_new_head, may_leave_out).await {
             Err(error) if !self.read.create && matches!(error.code(), Some("NOREPLICAS" | "MISCONF")) => {
-                self.call(&READ_ONLY, "look", for_new_head, may_leave_out)
-                    .invoke_async(&mut self.connection)
-                    .await
+                self.call(&READ_ONLY, "look", for_new_head, may_leave_out).await
             }
-            answer => answer,
+            reply => reply,
         }
     }
 
-    fn call(
+    async fn call(
         &self,
-        script: &'static Script,
+        script: &Script,
         mode: &str,
         for_new_head: Retention,
         may_leave_out: bool,
-    ) -> ScriptInvocation<'static> {
-        let mut call = script.prepare(self.scripting);
-        call.key(self.keys.head()).key(self.keys.log()).key(self.keys.state());
+    ) -> RedisResult<Reply> {
+        let mut call =
+            script.command(self.scripting, &[self.keys.head(), self.keys.log(), self.keys.state()]);
         call.arg(mode).arg(millis(NEW_HEAD_THRESHOLD));
         let retention = self.read.retention;
         for (retention, has_events) in [(for_new_head, false), (retention, false), (retention, true)] {
@@ -123,16 +150,16 @@ impl PageRead<'_> {
             }
             Span::FirstOfLast(count) => call.arg("last").arg(count.min(1 << 53)).arg(1).arg(1),
         };
-        call
+        script.send(&self.commands, self.scripting, &call).await
     }
 }
 
 /// An entry whose record contradicts its place in the log would send readers round in circles.
-fn in_order(records: impl Iterator<Item = Record>, mut after: u64, last: u64) -> Vec<Record> {
-    let fitting = records.filter(|record| {
+fn in_order(mut records: Vec<Record>, mut after: u64, last: u64) -> Vec<Record> {
+    records.retain(|record| {
         let fits = after < record.position.stamp && record.position.stamp <= last;
         after = if fits { record.position.stamp } else { after };
         fits
     });
-    fitting.collect()
+    records
 }
