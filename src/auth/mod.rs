@@ -7,6 +7,7 @@ mod hook;
 mod identity;
 mod jwks;
 mod mail;
+mod notices;
 mod removals;
 mod revocations;
 mod saved;
@@ -117,9 +118,12 @@ impl Auth {
     /// Begins to follow disconnects and removals, unless that has been done.
     async fn listen(&self) -> Result<(), Refusal> {
         let listen = async || {
-            let removals = self.removals.subscribe().await?;
-            self.revocations.listen().await?;
-            tokio::spawn(self.removals.clone().keep_listening(removals));
+            let Removals { hub, users, .. } = &*self.removals;
+            let removals = notices::subscribe(self.removals.clone(), hub, users.clone()).await?;
+            let disconnects = notices::subscribe(self.revocations.clone(), hub, users.clone()).await?;
+            // Neither starts unless both can, or a second attempt would start one of them twice.
+            tokio::spawn(removals);
+            tokio::spawn(disconnects);
             Ok(())
         };
         self.listening.get_or_try_init(listen).await.copied()

@@ -4,31 +4,28 @@
 //! with the same promise as any subscriber has. Neither is a channel of disconnects, since a node of an earlier
 //! version takes whatever it finds in those for a disconnect.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use segue_protocol::StartAt;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
 
 use super::{
     identity::{MAX_REMOVALS, Removal},
+    notices::{self, Listener},
     users::Users,
 };
 use crate::{
-    clock::jitter,
     config::{Policy, Retention, SharedConfig},
-    hub::{Hub, Item, Items, Origin},
+    hub::Hub,
     publish::Publisher,
     refusal::Refusal,
     store::{Record, Span},
 };
 
-const COMMON_CHANNEL: &str = "*removals";
 /// Holds `MAX_REMOVALS` of the longest names.
 const READ_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Notice {
+pub struct Notice {
     sub: String,
     channel: String,
     stamp: u64,
@@ -54,11 +51,6 @@ fn user_channel(sub: &str) -> String {
     format!("*removals:{sub}")
 }
 
-/// A node that was cut off for longer gets a gap, and looks up each of its users.
-fn common_policy() -> Policy {
-    Policy::internal(10_000, Duration::from_secs(600), Duration::from_secs(600))
-}
-
 impl Removals {
     fn user_retention(&self) -> Retention {
         let ttl = self.config.get().settings.revocation_ttl.0;
@@ -69,7 +61,7 @@ impl Removals {
     pub async fn remove(&self, sub: &str, channel: &str) -> Result<u64, Refusal> {
         let stamp = self.publisher.note(&user_channel(sub), self.user_retention(), &channel).await?.stamp;
         let notice = Notice { sub: sub.into(), channel: channel.into(), stamp };
-        self.publisher.note(COMMON_CHANNEL, common_policy().retention, &notice).await?;
+        notices::send::<Self>(&self.publisher, &notice).await?;
         Ok(stamp)
     }
 
@@ -96,37 +88,18 @@ impl Removals {
         }
         Ok(Listed { removals, apply_from: since.min(page.head.position.stamp + 1) })
     }
+}
 
-    /// Once this has returned, no removal goes unheard by `keep_listening`.
-    pub async fn subscribe(&self) -> Result<Items, Refusal> {
-        // Creating the channel by subscribing would use up some of the subscribers' rate of new channels.
-        self.hub.read(COMMON_CHANNEL, &common_policy(), Span::Head).await?;
-        Ok(Items::new(self.hub.subscribe(COMMON_CHANNEL, common_policy(), Origin::From(StartAt::Now)).await?))
+impl Listener for Removals {
+    const CHANNEL: &str = "*removals";
+    type Notice = Notice;
+
+    fn hear(&self, Notice { sub, channel, stamp }: Notice) {
+        self.apply(&sub, &channel, stamp);
     }
 
-    pub async fn keep_listening(self: Arc<Self>, mut items: Items) {
-        loop {
-            match items.next().await {
-                Item::Event(event) => {
-                    if let Ok(Notice { sub, channel, stamp }) = serde_json::from_str(event.data.get()) {
-                        self.apply(&sub, &channel, stamp);
-                    }
-                }
-                Item::Gap => self.look_up_everyone().await,
-            }
-        }
-    }
-
-    async fn look_up_everyone(&self) {
-        let mut subs = self.users.subs();
-        while let Some(sub) = subs.last() {
-            match self.list(sub, 0).await {
-                Ok(listed) => {
-                    self.users.post_removals(sub, &listed.removals);
-                    subs.pop();
-                }
-                Err(_) => sleep(jitter(200..=600)).await,
-            }
-        }
+    async fn look_up(&self, sub: &str) -> Result<(), Refusal> {
+        self.users.post_removals(sub, &self.list(sub, 0).await?.removals);
+        Ok(())
     }
 }

@@ -5,24 +5,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use segue_protocol::StartAt;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::users::Users;
+use super::{
+    notices::{self, Listener},
+    users::Users,
+};
 use crate::{
-    clock::{jitter, unix_micros},
+    clock::unix_micros,
     config::{Policy, Retention, SharedConfig},
-    hub::{Hub, Item, Items, Origin},
+    hub::Hub,
     publish::Publisher,
     refusal::Refusal,
     store::Span,
 };
 
-const COMMON_CHANNEL: &str = "*disconnects";
-
 #[derive(Serialize, Deserialize)]
-struct Disconnect {
+pub struct Disconnect {
     sub: String,
     stamp: u64,
 }
@@ -53,16 +53,11 @@ impl Revocations {
         Policy::internal(1, ttl.min(Duration::from_secs(1)), ttl).retention
     }
 
-    /// A node that was cut off for longer gets a gap, and looks up each of its users.
-    fn common_policy() -> Policy {
-        Policy::internal(10_000, Duration::from_secs(600), Duration::from_secs(600))
-    }
-
     pub async fn disconnect(&self, sub: &str) -> Result<(), Refusal> {
         let stamp = self.publisher.note(&user_channel(sub), self.user_retention(), &()).await?.stamp;
         self.users.disconnect(sub, stamp);
         let disconnect = Disconnect { sub: sub.into(), stamp };
-        self.publisher.note(COMMON_CHANNEL, Self::common_policy().retention, &disconnect).await?;
+        notices::send::<Self>(&self.publisher, &disconnect).await?;
         next_second(stamp).await;
         Ok(())
     }
@@ -72,38 +67,18 @@ impl Revocations {
         let page = self.hub.read_existing(&user_channel(sub), self.user_retention(), Span::Head).await?;
         Ok(page.map(|page| page.head.position.stamp))
     }
+}
 
-    /// The node hears of every disconnect that happens after this has returned.
-    pub async fn listen(self: &Arc<Self>) -> Result<(), Refusal> {
-        let reader =
-            self.hub.subscribe(COMMON_CHANNEL, Self::common_policy(), Origin::From(StartAt::Now)).await?;
-        tokio::spawn(self.clone().keep_listening(Items::new(reader)));
+impl Listener for Revocations {
+    const CHANNEL: &str = "*disconnects";
+    type Notice = Disconnect;
+
+    fn hear(&self, Disconnect { sub, stamp }: Disconnect) {
+        self.users.disconnect(&sub, stamp);
+    }
+
+    async fn look_up(&self, sub: &str) -> Result<(), Refusal> {
+        self.users.disconnect(sub, self.latest(sub).await?.unwrap_or(0));
         Ok(())
-    }
-
-    async fn keep_listening(self: Arc<Self>, mut items: Items) {
-        loop {
-            match items.next().await {
-                Item::Event(event) => {
-                    if let Ok(Disconnect { sub, stamp }) = serde_json::from_str(event.data.get()) {
-                        self.users.disconnect(&sub, stamp);
-                    }
-                }
-                Item::Gap => self.look_up_everyone().await,
-            }
-        }
-    }
-
-    async fn look_up_everyone(&self) {
-        let mut subs = self.users.subs();
-        while let Some(sub) = subs.last() {
-            match self.latest(sub).await {
-                Ok(stamp) => {
-                    self.users.disconnect(sub, stamp.unwrap_or(0));
-                    subs.pop();
-                }
-                Err(_) => sleep(jitter(200..=600)).await,
-            }
-        }
     }
 }

@@ -5,7 +5,6 @@ use std::{
     io::Write,
     net::SocketAddr,
     os::fd::OwnedFd,
-    path::PathBuf,
     process,
     sync::Arc,
     thread,
@@ -13,12 +12,7 @@ use std::{
 };
 
 use anyhow::Result;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    task::JoinHandle,
-    time::timeout,
-};
+use tokio::{net::TcpListener, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -34,7 +28,7 @@ use crate::{
         logs,
         traces::{self, TraceSettings},
     },
-    upgrade::{self, Child, Takeover, UPGRADE, UPGRADE_FAILED, UpgradeSocket},
+    upgrade::{self, Child, Takeover, UPGRADE, UPGRADE_FAILED},
 };
 
 /// Scrapers, probes and a few dashboards.
@@ -75,7 +69,7 @@ async fn run(node: &Arc<Node>, launch: Launch) -> Result<()> {
     let settings = &node.config.get().settings;
     traces.map(|traces| traces.start(&node.id, VERSION)).transpose()?;
     let (parts, child) = (upgrade_parts(node, capacity), Child::new(command_line));
-    start_successor_on_signal(node, child.clone())?;
+    child.start_on_signal(node.config.clone(), lifecycle.clone())?;
 
     let ready = async {
         tokio::select! {
@@ -100,7 +94,7 @@ async fn run(node: &Arc<Node>, launch: Launch) -> Result<()> {
     let upgrading = match settings.upgrade_socket.clone() {
         Some(path) => {
             let copies = [server::duplicate(&listener)?].into_iter().chain(admin_copy).collect();
-            Some(offer_upgrades(parts.clone(), path, takeover, copies, ownership, child)?)
+            Some(upgrade::offer(parts.clone(), path, takeover, copies, ownership, child)?)
         }
         None => None,
     };
@@ -184,36 +178,6 @@ async fn listen(
         None => server::bind("listen", settings.listen, settings.reuse_port)?,
     };
     Ok((listener, ownership))
-}
-
-/// Finishes any takeover, and then waits for a successor in turn. The task ends when the node begins to drain.
-fn offer_upgrades(
-    parts: Arc<upgrade::Parts>,
-    path: PathBuf,
-    takeover: Option<Takeover>,
-    listeners: Vec<OwnedFd>,
-    ownership: Ownership,
-    child: Arc<Child>,
-) -> Result<JoinHandle<()>> {
-    let mut socket = takeover.is_none().then(|| UpgradeSocket::bind(&path)).transpose()?;
-    Ok(tokio::spawn(async move {
-        if let Some(takeover) = takeover {
-            socket = takeover.finish(&parts, &path).await;
-        }
-        if let Some(socket) = socket {
-            upgrade::await_successor(parts, socket, listeners, ownership, child).await;
-        }
-    }))
-}
-
-fn start_successor_on_signal(node: &Arc<Node>, child: Arc<Child>) -> Result<()> {
-    let (node, mut signals) = (node.clone(), signal(SignalKind::user_defined2())?);
-    tokio::spawn(async move {
-        while signals.recv().await.is_some() {
-            child.start(&node.config.get().settings, &node.lifecycle);
-        }
-    });
-    Ok(())
 }
 
 async fn start(node: Arc<Node>) {

@@ -5,10 +5,14 @@ use std::{ffi::OsString, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use rustix::process::Pid;
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
 
 use crate::{
-    config::{Settings, names},
+    config::{Settings, SharedConfig, names},
     lifecycle::{Lifecycle, Listening, State},
 };
 
@@ -31,8 +35,18 @@ impl Child {
         *self.pid.lock() == Some(pid.as_raw_pid().unsigned_abs())
     }
 
+    pub fn start_on_signal(self: &Arc<Self>, config: SharedConfig, lifecycle: Arc<Lifecycle>) -> Result<()> {
+        let (child, mut signals) = (self.clone(), signal(SignalKind::user_defined2())?);
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                child.start(&config.get().settings, &lifecycle);
+            }
+        });
+        Ok(())
+    }
+
     /// Starts a successor, or logs why that is not possible.
-    pub fn start(self: &Arc<Self>, settings: &Settings, lifecycle: &Arc<Lifecycle>) {
+    fn start(self: &Arc<Self>, settings: &Settings, lifecycle: &Arc<Lifecycle>) {
         match self.spawn(settings, lifecycle) {
             Ok(process) => drop(tokio::spawn(self.clone().watch(process, lifecycle.clone()))),
             Err(error) => tracing::error!(event = "upgrade_failed", error = format!("{error:#}")),

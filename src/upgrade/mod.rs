@@ -6,6 +6,7 @@
 mod child;
 mod link;
 mod messages;
+mod offer;
 mod parts;
 mod predecessor;
 mod socket;
@@ -14,8 +15,8 @@ mod successor;
 
 pub use self::{
     child::Child,
+    offer::offer,
     parts::Parts,
-    predecessor::{UPGRADE, await_successor},
-    socket::UpgradeSocket,
+    predecessor::UPGRADE,
     successor::{Takeover, UPGRADE_FAILED},
 };

@@ -44,7 +44,7 @@ async fn the_release_archive_serves_the_demo_from_an_empty_folder() -> Result<()
     Ok(())
 }
 
-/// As written, except that `cargo run --release --` is the built binary and the ports are free ones.
+/// As written, except that `cargo run --profile quick --` is the built binary and the ports are free ones.
 #[tokio::test]
 async fn the_readmes_quick_start_works() -> Result<()> {
     let (readme, folder) = (read("README.md"), TempDir::new()?);
@@ -57,7 +57,7 @@ async fn the_readmes_quick_start_works() -> Result<()> {
         shell.envs(ANY_PORTS).args(["-c", &format!("exec {} \"$@\"", script.trim()), "sh"]);
         shell
     };
-    let serve = || Process::spawn(shell(start.replace("cargo run --release --", "segue")));
+    let serve = || Process::spawn(shell(start.replace("cargo run --profile quick --", "segue")));
 
     let node = serve()?;
     let address = ready_at(&node).await?.to_string();

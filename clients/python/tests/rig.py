@@ -94,7 +94,7 @@ class Redis(Program):
         return subprocess.run(cli, capture_output=True, text=True, check=False).stdout.strip()
 
 
-def gateway(port, data_dir, **flags):
+def gateway(port, data_dir, binary=BINARY, **flags):
     settings = {
         "listen": f"127.0.0.1:{port}",
         "data_dir": data_dir,
@@ -106,7 +106,7 @@ def gateway(port, data_dir, **flags):
         **flags,
     }
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    return Program(port, [BINARY, "serve", *arguments])
+    return Program(port, [binary, "serve", *arguments])
 
 
 def nginx(port, folder, nodes):

@@ -59,8 +59,8 @@ pub fn open(folder: &Path) -> anyhow::Result<File> {
     lock.lock()?;
     let writing = connect(&path)?;
     migrate(&writing)?;
-    let (reading, checkpointing) = (connect(&path)?, connect(&path)?);
-    wait_for_locks(&checkpointing, CHECKPOINT_BUSY_TIMEOUT)?;
+    let (reading, mut checkpointing) = (connect(&path)?, connect(&path)?);
+    wait_for_locks(&mut checkpointing, CHECKPOINT_BUSY_TIMEOUT)?;
     let file = fs::metadata(&path)?;
     Ok(File {
         writing,
@@ -71,8 +71,8 @@ pub fn open(folder: &Path) -> anyhow::Result<File> {
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    wait_for_locks(&connection, BUSY_TIMEOUT)?;
+    let mut connection = Connection::open(path)?;
+    wait_for_locks(&mut connection, BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // In WAL mode NORMAL survives a killed process; only a power cut can cost the latest commits.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
@@ -81,7 +81,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-fn wait_for_locks(connection: &Connection, timeout: Duration) -> rusqlite::Result<()> {
+fn wait_for_locks(connection: &mut Connection, timeout: Duration) -> rusqlite::Result<()> {
     let mut since = Instant::now();
     connection.busy_handler(Some(move |tries: i32| {
         if tries == 0 {
