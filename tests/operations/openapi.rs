@@ -126,7 +126,7 @@ async fn every_operation_answers_as_the_document_says() {
     let slow = ["--drain-delay", "100s", "--shutdown-deadline", "200s", "--max-event-bytes", "100"];
     fs::write(node.directory().join("segue.toml"), "[[channel]]\npattern = 'room:3'\npresence = true")
         .unwrap();
-    node.restart_as(&crate::support::node().args(slow).args(["--config", "segue.toml"])).await.unwrap();
+    node.restart_as(&crate::support::node().args(slow).args(["--config", "segue.toml", "--centrifuge"])).await.unwrap();
     let _subscriber = stream(&node, "channel=room:2").await;
     let document: Value = serde_json::from_str(&served(&node).await).unwrap();
     let mut compiler = Compiler::new();
@@ -159,6 +159,7 @@ async fn every_operation_answers_as_the_document_says() {
     api.call("post /v1/unsubscribe", Some(json!({"sub": "42", "channel": "room:1"})), 200).await;
     api.call("post /v1/unsubscribe", Some(json!({"sub": "42", "channel": "room:1", "all": 1})), 400).await;
     api.call_with("get /v1/ws?channel=room:1&from=last:1", None, 101, upgrade).await;
+    api.call_with("get /connection/websocket", None, 101, upgrade).await;
     let end = ok(public(&api.node, Method::GET, "/v1/head?channel=room:1").bearer_auth(API_KEY)).await;
     let calls = [
         ("get /v1/head?channel=room:1", 200),
@@ -181,6 +182,7 @@ async fn every_operation_answers_as_the_document_says() {
         ("get /v1/sse", 400),
         ("get /v1/sse?channel=private:1", 401),
         ("get /v1/ws", 400),
+        ("get /connection/websocket", 400),
         ("get /health/live", 200),
         ("get /health/ready", 200),
         ("get /metrics", 200),

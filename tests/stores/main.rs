@@ -13,6 +13,7 @@ mod failover;
 mod ingest;
 mod ingest_handover;
 mod keyspace;
+mod lifetimes;
 mod links;
 mod load;
 mod managed;

@@ -106,6 +106,11 @@ impl Process {
         if child.try_wait()?.is_none() {
             self.state.send_modify(|state| state.signalled = state.signalled.or(Some(Instant::now())));
             kill_process(self.pid, signal).with_context(|| format!("cannot signal {}", self.name))?;
+            // Its threads run on for a moment after the signal has been sent.
+            if signal == Signal::STOP {
+                let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+                rustix::io::retry_on_intr(|| waitid(WaitId::Pid(self.pid), stopped))?;
+            }
         }
         Ok(())
     }

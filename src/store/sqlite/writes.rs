@@ -244,7 +244,8 @@ mod tests {
             let retention = Retention { age, cursor_ttl: age * 100, events, bytes, state_bytes: 0 };
             now += 1_000_000 * if step % 97 == 0 { 200 } else { [1, 2, 7, 1, 9][step % 5] };
             let body = Body::new(None, to_raw_value(&"x".repeat(step % 7 * 20)).unwrap());
-            kept.push((now, body.to_json().len()));
+            // The first event follows a head that was made in the same microsecond.
+            kept.push((now + u64::from(step == 0), body.to_json().len()));
             while kept.len() > events
                 || kept[0].0 < now - micros(age)
                 || kept.iter().map(|(_, size)| size).sum::<usize>() > bytes

@@ -59,7 +59,4 @@ async fn freeze(node: &Node, store: &Store) {
     let file = rusqlite::Connection::open(directory.path().join("segue.db")).unwrap();
     file.execute_batch("BEGIN IMMEDIATE").unwrap();
     node.signal(Signal::STOP).unwrap();
-    let state =
-        || std::process::Command::new("ps").args(["-o", "stat=", "-p", &node.pid().to_string()]).output();
-    until("the node to stop", async || state().unwrap().stdout.trim_ascii().starts_with(b"T")).await;
 }

@@ -120,10 +120,16 @@ async fn calls_that_wait_for_the_backend_are_bounded_and_end_with_their_clients(
     let backend = Backend::hanging().await;
     let site = Site::authorizing(Store::embedded(), &backend, "--hook-timeout 60s --hook-concurrency 1");
     let node = site.node().await;
-    let mut strangers = Vec::new();
-    for number in 0..101 {
+    let arrive = async |number: u32| {
         let mut socket = Socket::connect(node.address()).await;
         socket.write(&visit(&node, Transport::Sse, "chat", &number.to_string()).bytes()).await;
+        socket
+    };
+    let first = arrive(0).await;
+    backend.until_called(1).await;
+    let mut strangers = Vec::new();
+    for number in 1..101 {
+        let mut socket = arrive(number).await;
         strangers.push(Box::pin(async move { socket.rest().await }));
     }
     let (refusal, _, waiting) = within("a refusal", futures::future::select_all(strangers)).await;
@@ -131,7 +137,10 @@ async fn calls_that_wait_for_the_backend_are_bounded_and_end_with_their_clients(
 
     drop(waiting);
     let active = async || Request::get(node.admin_address(), "/metrics").send().await.body;
-    until("the strangers to be gone", async || active().await.contains("segue_active_requests 0")).await;
+    until("the waiting to be gone", async || active().await.contains("segue_active_requests 1\n")).await;
+    // It goes last, since its place would pass to any stranger who is still there.
+    drop(first);
+    until("the first to be gone", async || active().await.contains("segue_active_requests 0")).await;
     backend.answer(200, ann());
     Client::subscribed(&visit(&node, Transport::Sse, "chat", "ann")).await;
     assert_eq!(backend.calls().len(), 2);
