@@ -1,11 +1,12 @@
 import asyncio
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rig import API_KEY, eventually, until
-from segue_client import AsyncPublisher, Publisher, SegueError
+from segue_client import AsyncPublisher, AsyncStreamWriter, Message, Publisher, SegueError, StreamWriter
 
 
 def stored(publisher):
@@ -14,6 +15,10 @@ def stored(publisher):
         page = publisher.history("room", cursor=cursor)
         events, cursor, more = events + page.frames, page.cursor, page.more
     return [f"{event.event}, end" if event.end else event.data for event in events]
+
+
+def decoded(batch):
+    return [Message(**json.loads(event)) for event in batch]
 
 
 def test_a_stream_keeps_its_order_through_a_crash_and_a_lost_answer(gateway, relay, publisher):
@@ -175,3 +180,19 @@ def test_an_outage_wakes_a_blocked_producer_and_does_not_hide_its_own_exception(
         assert stream.stopped.wait(1)
         with pytest.raises(KeyError, match="could not be ended"), publisher.stream("room"):
             raise KeyError
+
+
+def test_a_writer_needs_only_a_channel_and_a_way_to_send(publisher):
+    stream = StreamWriter("room", lambda batch: publisher.publish_many(decoded(batch)))
+    stream.write("only")
+    assert not stream.stopped.is_set()
+    stream.end()
+    assert stored(publisher) == ["only", "done, end"]
+
+
+async def test_an_async_writer_needs_only_a_channel_and_a_way_to_send(async_publisher, publisher):
+    stream = AsyncStreamWriter("room", lambda batch: async_publisher.publish_many(decoded(batch)))
+    await stream.write("only")
+    assert not stream.stopped.is_set()
+    await stream.end()
+    assert stored(publisher) == ["only", "done, end"]

@@ -5,7 +5,8 @@ the next request, so batches grow with the latency and no timer holds an event b
 
 The answer to a write says whether somebody else has ended the channel. While there are no writes, a
 writer whose `stopped` is in use asks for the channel's head, because an API key cannot subscribe.
-Those polls run beside the sender, so that a slow one holds up no write.
+Those polls run beside the sender, so that a slow one holds up no write. A writer that was made without
+`read_head`, as in the first release, learns of an end only from its writes.
 """
 
 import asyncio
@@ -33,11 +34,13 @@ POLL_SECONDS = 0.3
 class StreamWriter:
     """Made by `Publisher.stream`. After an event fails, none of the later ones is sent."""
 
-    def __init__(self, channel: str, send: Send, read_head: ReadHead, pacer: PollPacer) -> None:
+    def __init__(
+        self, channel: str, send: Send, read_head: ReadHead | None = None, pacer: PollPacer | None = None
+    ) -> None:
         self._channel = channel
         self._send = send
         self._read_head = read_head
-        self._pacer = pacer
+        self._pacer = pacer or PollPacer()
         self._poll = _PollSchedule()
         self._poller: threading.Thread | None = None
         self._stopped = threading.Event()
@@ -98,7 +101,7 @@ class StreamWriter:
             return self._backlog.take()
 
     def _poll_all(self) -> None:
-        while self._is_polling():
+        while self._read_head is not None and self._is_polling():
             if (seconds := self._poll.seconds_left()) > 0:
                 time.sleep(seconds)
                 continue
@@ -125,12 +128,16 @@ class AsyncStreamWriter:
     """Made by `AsyncPublisher.stream`. After an event fails, none of the later ones is sent."""
 
     def __init__(
-        self, channel: str, send: AsyncSend, read_head: AsyncReadHead, pacer: AsyncPollPacer
+        self,
+        channel: str,
+        send: AsyncSend,
+        read_head: AsyncReadHead | None = None,
+        pacer: AsyncPollPacer | None = None,
     ) -> None:
         self._channel = channel
         self._send = send
         self._read_head = read_head
-        self._pacer = pacer
+        self._pacer = pacer or AsyncPollPacer()
         self._poll = _PollSchedule()
         self._poller: asyncio.Task[None] | None = None
         self._stopped = asyncio.Event()
@@ -192,7 +199,7 @@ class AsyncStreamWriter:
             return self._backlog.take()
 
     async def _poll_all(self) -> None:
-        while self._is_polling():
+        while self._read_head is not None and self._is_polling():
             if (seconds := self._poll.seconds_left()) > 0:
                 await asyncio.sleep(seconds)
                 continue
