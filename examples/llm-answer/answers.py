@@ -60,4 +60,5 @@ def page(answer_id: uuid.UUID | None = None) -> tuple[str, int]:
 @app.errorhandler(SegueError)
 def unavailable(error: SegueError) -> tuple[str, int]:
     app.logger.error("Segue failed: %s", error)
-    return "Answers are not available. Try again in a moment.", 503
+    status = "Answers are not available. Try again in a moment."
+    return render_template("index.html", status=status, question=request.form.get("question", "")), 503

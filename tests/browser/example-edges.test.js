@@ -15,6 +15,8 @@ function gatewayFor(example, edit = (toml) => toml) {
   return startGateway({ config, "public-channels": undefined, "drain-notice": "100ms" });
 }
 
+const LONG_WORD = "w".repeat(150);
+
 const valueOf = (page, name) => page.$eval(`[name=${name}]`, ({ value }) => value);
 const says = (page, selector, pattern) =>
   until(`${pattern} in ${selector}`, async () => pattern.test((await texts(page, selector)).join()));
@@ -45,6 +47,42 @@ describe("examples", { concurrency: true }, () => {
     });
     const response = await fetch(app.url);
     assert.deepEqual([response.status, /not available/.test(await response.text())], [503, true]);
+  });
+
+  for (const [example, file, fields] of [
+    ["htmx", "guestbook.py", { text: LONG_WORD }],
+    ["llm-answer", "answers.py", { question: LONG_WORD }],
+    ["notifications", "notifications.py", { to: "1", text: LONG_WORD }],
+  ]) {
+    it(`the ${example} page fits a phone, and says so while it has no connection`, async () => {
+      const gateway = await gatewayFor(example);
+      const relay = await startRelay(gateway);
+      const ALLOWANCE = path.join(tempDir(), "allowance");
+      writeFileSync(ALLOWANCE, "...");
+      const app = await (example === "llm-answer"
+        ? startApp("tests/browser/paced_answers.py", relay, { ALLOWANCE, PYTHONPATH: "examples/llm-answer" })
+        : startApp(`examples/${example}/${file}`, relay));
+      const page = await openPage("chromium", app.url);
+      await page.setViewport({ width: 360, height: 740 });
+      await Promise.all([example === "llm-answer" && page.waitForNavigation(), submit(page, fields)]);
+      await says(page, "li, #answer", new RegExp(LONG_WORD));
+      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+
+      await gateway.stop();
+      await shows(page, "#connection", ["Reconnecting…"]);
+      await gateway.start();
+      await shows(page, "#connection", [""]);
+    });
+  }
+
+  it("a question that cannot be asked stays in its box", async () => {
+    const app = await startApp("examples/llm-answer/answers.py", await startGateway(), {
+      SEGUE_API_KEY: "wrong",
+    });
+    const page = await openPage("chromium", app.url);
+    await Promise.all([page.waitForNavigation(), submit(page, { question: 'Why "me"?' })]);
+    assert.equal(await valueOf(page, "question"), 'Why "me"?');
+    await says(page, "#status", /not available/);
   });
 
   describe("notifications", { concurrency: true }, () => {

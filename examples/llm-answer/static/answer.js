@@ -1,5 +1,6 @@
 const answer = document.getElementById("answer");
 const status = document.getElementById("status");
+const connection = document.getElementById("connection");
 
 // The URL says from=start, so a reloaded page gets the whole answer again.
 function follow(cursor) {
@@ -9,6 +10,7 @@ function follow(cursor) {
     status.textContent = text;
   };
 
+  source.onopen = () => (connection.textContent = "");
   source.onmessage = (message) => {
     cursor = message.lastEventId;
     answer.append(JSON.parse(message.data).data);
@@ -20,6 +22,7 @@ function follow(cursor) {
 
   // The browser resumes by itself after a deploy or a crash, but gives up on a proxy's 502.
   source.onerror = () => {
+    connection.textContent = "Reconnecting…";
     if (source.readyState === EventSource.CLOSED) setTimeout(follow, 1000 + Math.random() * 2000, cursor);
   };
 }

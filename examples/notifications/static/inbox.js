@@ -1,4 +1,5 @@
 const inbox = document.getElementById("inbox");
+const connection = document.getElementById("connection");
 const { user, segueUrl } = inbox.dataset;
 const storageKey = `cursor:${user}`;
 
@@ -30,7 +31,7 @@ async function connect() {
       localStorage.setItem(storageKey, cursor);
     });
 
-  on("subscribed", () => {});
+  on("subscribed", () => (connection.textContent = ""));
   on("message", ({ data }) => show(`${data.from}: ${data.text}`));
   on("gap", ({ reason }) => show(GAP_NOTES[reason]));
 
@@ -42,6 +43,7 @@ async function connect() {
 }
 
 function reconnect() {
+  connection.textContent = "Reconnecting…";
   setTimeout(() => connect().catch(reconnect), 500 + Math.random() * 2000);
 }
 
