@@ -47,7 +47,8 @@ export function showNodes(fleet, deliveryRate) {
 
 function outcome(drain) {
   const losses = [
-    drain.connections_passed !== undefined && `upgrade: ${counted(drain.connections_passed, "connection")} passed`,
+    drain.connections_passed !== undefined &&
+      `upgrade: ${counted(drain.connections_passed, "connection")} passed`,
     drain.requests_aborted && `${counted(drain.requests_aborted, "request")} aborted`,
     drain.connections_terminated && `${counted(drain.connections_terminated, "straggler")} cut`,
     drain.jobs_requeued && `${counted(drain.jobs_requeued, "job")} requeued`,
