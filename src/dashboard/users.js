@@ -1,7 +1,7 @@
 // One user's connections, on every node.
 
 import { call, hasKey } from "./api.js";
-import { byId, counted, dayAndClock, element, setText, whole } from "./dom.js";
+import { byId, clock, counted, dayAndClock, element, setText, whole } from "./dom.js";
 import { watch } from "./inspector.js";
 
 const [list, facts] = ["user-connections", "user-facts"].map(byId);
@@ -42,7 +42,8 @@ byId("look-up").addEventListener("submit", async (event) => {
   if (answer instanceof Error)
     return setText(facts, answer.status ? answer.message : "The node does not answer.");
   const caveat = answer.complete ? "" : ", but not every node answered";
-  setText(facts, counted(answer.connections.length, "connection") + caveat);
+  // The rest of the page is live, and this answer is not.
+  setText(facts, `${counted(answer.connections.length, "connection")} as of ${clock(Date.now())}${caveat}`);
   list.replaceChildren(...answer.connections.map(row));
 });
 

@@ -191,11 +191,12 @@ test("a user's connections are looked up, and lead to their channels", async () 
     (stream) => void stream.text().catch(() => {}),
   );
   await enter("#sub", "nobody");
-  await shows("#user-facts", "0 connections");
+  await shows("#user-facts", /^0 connections as of \d\d:\d\d:\d\d$/);
   await enter("#channel", "another");
   await enter("#sub", ` ${sub} `);
   await shows("#user-connections p", new RegExp(`^${await idOf(own)} · SSE · since`));
-  assert.deepEqual(await texts("#user-facts, #user-connections button"), ["1 connection", "logat 1"]);
+  await shows("#user-facts", /^1 connection as of [\d:]+$/);
+  assert.deepEqual(await texts("#user-connections button"), ["logat 1"]);
   await page.click("#user-connections button");
   await shows("#events .data", '"new 1"');
 });
