@@ -15,7 +15,6 @@ use crate::{
     hub::{Hub, Item, Items, Origin},
     publish::Publisher,
     refusal::Refusal,
-    store::Span,
 };
 
 /// One kind of notice, and what a node does about it.
@@ -44,8 +43,6 @@ pub async fn subscribe<L: Listener>(
     hub: &Arc<Hub>,
     users: Arc<Users>,
 ) -> Result<impl Future<Output = ()> + use<L>, Refusal> {
-    // Creating the channel by subscribing would use up some of the subscribers' rate of new channels.
-    hub.read(L::CHANNEL, &policy(), Span::Head).await?;
     let mut items = Items::new(hub.subscribe(L::CHANNEL, policy(), Origin::From(StartAt::Now)).await?);
     Ok(async move {
         loop {

@@ -25,7 +25,7 @@ use crate::{
     lifecycle::{Lifecycle, State},
     publish::Publisher,
     refusal::Refusal,
-    store::{Span, Store},
+    store::Store,
     telemetry::METRICS,
 };
 
@@ -208,10 +208,9 @@ impl Statuses {
 
     /// Starts at the latest request, so that a node that starts in the middle of a deploy shows at once.
     async fn follow_requests(&self) -> Result<Items, Refusal> {
-        let hub = &self.hub;
-        // Creating the channel by subscribing would use up some of the subscribers' rate of new channels.
-        hub.read(WATCH_CHANNEL, &watch_policy(), Span::Head).await?;
-        Ok(Items::new(hub.subscribe(WATCH_CHANNEL, watch_policy(), Origin::From(StartAt::Last(1))).await?))
+        Ok(Items::new(
+            self.hub.subscribe(WATCH_CHANNEL, watch_policy(), Origin::From(StartAt::Last(1))).await?,
+        ))
     }
 
     /// A report that fails is not repeated: the next one has the same counts or newer.

@@ -124,9 +124,10 @@ impl Reader {
         // A crowd that joins a large state shares a recent snapshot, and gets the events since from the feed.
         let shared = (origin == Origin::State(Place::Unknown) && channel.snapshots().is_large())
             .then(|| channel.snapshots().in_memory(&channel.name, &channel.tail, 0));
-        let page = match shared.flatten() {
-            Some(shared) => shared.page,
-            None => channel.read(origin.span()).await?.page,
+        let page = match (shared.flatten(), origin.span()) {
+            (Some(shared), _) => shared.page,
+            (None, Span::Head) => channel.read_head_to_follow().await?.page,
+            (None, span) => channel.read(span).await?.page,
         };
         let place = origin.given_place().unwrap_or_else(|| page.start());
         let mut progress = Progress::at(place, &page.head);

@@ -9,13 +9,17 @@ use tokio::time::{Instant, sleep};
 /// Subscribers woken between two yields, so that one huge channel does not hold up the others. Each yield
 /// costs a system call.
 const SLICE: usize = 32;
-
-fn knob(index: usize) -> u64 {
-    static KNOBS: std::sync::LazyLock<Vec<u64>> = std::sync::LazyLock::new(|| {
-        std::env::var("KNOBS").unwrap_or("4,25,25,4,96".into()).split(',').flat_map(str::parse).collect()
-    });
-    KNOBS[index]
-}
+/// The same while more events already wait. Publishes get in between the slices, and ride on the writes that follow.
+const BUSY_SLICE: usize = 4;
+/// From this many events a millisecond, a channel waits for more between two passes. Below it, the wait would only
+/// add delay.
+const FLOOD_RATE: u128 = 4;
+/// It waits at most about as long as a pass takes, and never longer than `MAX_GATHER`. Twice these times gave a tenth
+/// more deliveries, and nearly twice the p99.
+const GATHER_PER_SUBSCRIBER: Duration = Duration::from_micros(25);
+const MAX_GATHER: Duration = Duration::from_millis(25);
+/// It stops waiting once it has a full write for each subscriber.
+const GATHER_BYTES: u32 = 96 << 10;
 
 pub type WakerKey = NonZeroU64;
 
@@ -99,14 +103,13 @@ impl Wakers {
     /// Holds back the next pass while events pour in, until they fill a write.
     async fn gather(&self) {
         let (subscribers, mut news) = self.size_and_news();
-        let longest =
-            (Duration::from_micros(knob(1)) * subscribers as u32).min(Duration::from_millis(knob(2)));
+        let longest = (GATHER_PER_SUBSCRIBER * subscribers as u32).min(MAX_GATHER);
         let (started, mut needed) = (Instant::now(), 1);
-        while news.events >= needed && u64::from(news.bytes) < knob(4) << 10 && started.elapsed() < longest {
+        while news.events >= needed && news.bytes < GATHER_BYTES && started.elapsed() < longest {
             let (before, since) = (news.events, Instant::now());
             sleep(Duration::from_millis(1)).await;
             news = self.size_and_news().1;
-            needed = before.saturating_add((since.elapsed().as_micros() as u64 * knob(3) / 1000) as u32);
+            needed = before.saturating_add((since.elapsed().as_micros() * FLOOD_RATE / 1000) as u32);
         }
     }
 
@@ -127,7 +130,7 @@ impl Wakers {
         let inner = self.0.lock();
         let rest = &inner.list[inner.list.partition_point(|(key, _)| *key < first)..];
         let mut wakers = rest.iter().filter_map(|(key, waker)| Some((*key, waker.as_ref()?)));
-        let slice = if inner.pass_wanted { knob(0) as usize } else { SLICE };
+        let slice = if inner.pass_wanted { BUSY_SLICE } else { SLICE };
         wakers.by_ref().take(slice).for_each(|(_, waker)| waker.wake_by_ref());
         wakers.next().map(|(key, _)| key)
     }

@@ -14,13 +14,11 @@ pub fn one_line(
 ) -> Result<Box<RawValue>, Refusal> {
     let json = data.get();
     let mut line = String::with_capacity(json.len());
-    let (mut in_string, mut escaped, mut depth, mut copied_to) = (false, false, 0, 0);
-    for (at, byte) in json.bytes().enumerate() {
+    let (mut depth, mut copied_to) = (0, 0);
+    let mut bytes = json.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
+            b'"' => _ = bytes.nth(rest_of_string(&json.as_bytes()[at + 1..])),
             b' ' | b'\t' | b'\n' | b'\r' => {
                 line.push_str(&json[copied_to..at]);
                 copied_to = at + 1;
@@ -51,4 +49,16 @@ pub fn one_line(
             line.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
     }
     Ok(RawValue::from_string(line).expect("taking blanks from between tokens leaves JSON valid"))
+}
+
+/// How many bytes come before the quote that closes a string.
+fn rest_of_string(text: &[u8]) -> usize {
+    let mut at = 0;
+    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if text[at + found] == b'"' {
+            return at + found;
+        }
+        at += found + 2;
+    }
+    text.len()
 }

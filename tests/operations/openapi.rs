@@ -126,7 +126,9 @@ async fn every_operation_answers_as_the_document_says() {
     let slow = ["--drain-delay", "100s", "--shutdown-deadline", "200s", "--max-event-bytes", "100"];
     fs::write(node.directory().join("segue.toml"), "[[channel]]\npattern = 'room:3'\npresence = true")
         .unwrap();
-    node.restart_as(&crate::support::node().args(slow).args(["--config", "segue.toml", "--centrifuge"])).await.unwrap();
+    node.restart_as(&crate::support::node().args(slow).args(["--config", "segue.toml", "--centrifuge"]))
+        .await
+        .unwrap();
     let _subscriber = stream(&node, "channel=room:2").await;
     let document: Value = serde_json::from_str(&served(&node).await).unwrap();
     let mut compiler = Compiler::new();

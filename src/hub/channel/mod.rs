@@ -1,5 +1,7 @@
 //! One channel on this node: keeps its tail true to the store, and shares reads among its readers.
 
+mod comparison;
+
 use std::{
     sync::{
         Arc, OnceLock,
@@ -10,31 +12,25 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use segue_protocol::{Code, Position};
-use tokio::{
-    runtime::Handle,
-    sync::oneshot,
-    time::{Instant, sleep},
-};
+use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 use super::{
     live::{Applied, BusMessage, Live},
     page::FetchedPage,
     snapshots::Snapshots,
     source::{Creation, ReadPermit, ReadSize, Source},
-    tail::{ErasureMark, Readers, Tail},
+    tail::{Readers, Tail},
     wakers::{News, Wakers, Waking},
 };
 use crate::{
     budget::Pool,
-    clock::{jitter, unix_micros},
+    clock::unix_micros,
     config::Policy,
     refusal::Refusal,
     shared_call::SharedCalls,
     store::{Follower, Head, Record, Span},
 };
 
-/// The pause after reading a whole roster. Changes that arrive out of order can ask for many such reads in a row.
-const ROSTER_PAUSE: Duration = Duration::from_millis(100);
 /// The memory that the entries of a full page take, at least.
 const FULL_PAGE_BYTES: usize = 256 << 10;
 
@@ -60,6 +56,8 @@ pub struct Channel {
     snapshots: OnceLock<Box<Snapshots>>,
     common: Arc<Common>,
     followed: AtomicBool,
+    /// Creating it does not count against the rate of new channels: it is Segue's own, or has had a subscriber.
+    is_admitted: AtomicBool,
     /// The last read of events or state filled a page, so the next one probably will.
     has_full_pages: AtomicBool,
     /// Reads that have not begun. Only those may be joined, as `EntryPage::deliver` explains.
@@ -74,12 +72,21 @@ struct Comparison {
     /// When the store last told this node where the channel stands.
     heard_at: Instant,
     ended: bool,
+    /// The channel's first reader, who waits for the head that the next comparison reads.
+    first_reader: Option<oneshot::Sender<ReadResult>>,
 }
 
 impl Channel {
     pub fn new(common: Arc<Common>, name: Arc<str>, policy: Policy) -> Self {
-        let comparison = Comparison { running: false, wanted: false, heard_at: Instant::now(), ended: false };
+        let comparison = Comparison {
+            running: false,
+            wanted: false,
+            heard_at: Instant::now(),
+            ended: false,
+            first_reader: None,
+        };
         Self {
+            is_admitted: AtomicBool::new(name.starts_with('*')),
             name,
             policy: RwLock::new(policy),
             tail: RwLock::new(Tail::new(common.tails.lease())),
@@ -110,6 +117,7 @@ impl Channel {
     }
 
     pub fn follow(self: &Arc<Self>) {
+        self.is_admitted.store(true, Relaxed);
         if !self.followed.swap(true, Relaxed) {
             self.common.source.store.follow(&self.name, self.clone());
         }
@@ -185,7 +193,8 @@ impl Channel {
 
     async fn read_with(self: &Arc<Self>, permit: ReadPermit<'_>, span: Span) -> ReadResult {
         let (known, epoch) = self.known_head();
-        let creation = if self.followed.load(Relaxed) { Creation::Unlimited } else { Creation::RateLimited };
+        let creation =
+            if self.is_admitted.load(Relaxed) { Creation::Unlimited } else { Creation::RateLimited };
         let page = permit.read(&self.name, &self.policy(), span, creation).await?;
         if span != Span::Head {
             self.has_full_pages.store(page.bytes >= FULL_PAGE_BYTES, Relaxed);
@@ -231,78 +240,8 @@ impl Channel {
         }
     }
 
-    /// Makes sure that a comparison begins after this call.
-    pub fn ask_for_comparison(self: &Arc<Self>) {
-        let mut comparison = self.comparison.lock();
-        comparison.wanted = true;
-        if !std::mem::replace(&mut comparison.running, true) {
-            drop(comparison);
-            self.common.runtime.spawn(self.clone().run_comparisons());
-        }
-    }
-
-    fn begin_comparison(&self) -> bool {
-        let mut comparison = self.comparison.lock();
-        comparison.heard_at = Instant::now();
-        comparison.running = std::mem::take(&mut comparison.wanted) && self.followed.load(Relaxed);
-        comparison.running
-    }
-
-    async fn run_comparisons(self: Arc<Self>) {
-        while self.begin_comparison() {
-            if self.compare().await.is_err() {
-                self.comparison.lock().wanted = true;
-                sleep(jitter(200..=600)).await;
-            }
-        }
-    }
-
-    async fn compare(self: &Arc<Self>) -> Result<(), Refusal> {
-        let before = self.known_head();
-        let mark = self.tail.read().erasure_mark();
-        self.adopt(before, mark, &self.read(Span::Head).await?.page.head);
-        if self.policy().presence { Box::pin(self.compare_roster()).await } else { Ok(()) }
-    }
-
-    async fn compare_roster(self: &Arc<Self>) -> Result<(), Refusal> {
-        let permit = self.common.source.permit(ReadSize::Large).await?;
-        // A roster can be megabytes, and a client that subscribes and leaves in a loop must not get one read each.
-        if !self.followed.load(Relaxed) {
-            return Ok(());
-        }
-        let before = self.live().read().version();
-        let members = permit.members(&self.name, before.map(|before| before.version)).await?;
-        if self.live().write().replace(&self.name, before, members) {
-            self.wake_readers();
-            sleep(ROSTER_PAUSE).await;
-        }
-        Ok(())
-    }
-
     fn live(&self) -> &RwLock<Live> {
         self.live.get_or_init(|| Box::new(RwLock::new(Live::new(&self.common.tails))))
-    }
-
-    fn adopt(self: &Arc<Self>, before: (Option<Position>, u32), mark: ErasureMark, head: &Head) {
-        self.comparison.lock().ended = head.ended;
-        let mut tail = self.tail.write();
-        let snapshots = self.snapshots.get().inspect(|snapshots| snapshots.note_head(head));
-        let is_unbroken = tail.is_unbroken_since(mark);
-        // Subscribers of the state wait for an unverified tail.
-        let mut has_news = snapshots.is_some() && !(tail.is_verified() && tail.erased() == head.erased);
-        // A tail that moved during the read is left alone. Either the feed works and is more recent than the
-        // read, or it broke and another comparison follows.
-        if (tail.head(), tail.epoch()) == before && tail.head() != Some(head.position) {
-            tail.restart_at(Some(head.position));
-            has_news = true;
-        }
-        if is_unbroken {
-            tail.verify(mark, head.erased);
-        }
-        drop(tail);
-        if has_news {
-            self.wake_readers();
-        }
     }
 }
 
