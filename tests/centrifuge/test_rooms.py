@@ -1,5 +1,7 @@
 """Publishing, presence and history, in a room that all the SDKs share."""
 
+import httpx
+
 import rig
 from sdks import wait_for
 from segue_client import Publisher
@@ -22,7 +24,10 @@ def test_the_sdks_publish_see_each_other_and_read_history(tmp_path, start_node, 
             sdk.wait_for("refused 108")
             assert sdk.printed("members") == [members], sdk
             assert sdk.printed("history") == [f"{said[-1]} {said[-2]}"], sdk
-        assert [event.sub for event in backend.history("chat").frames[1:]] == [sdk.name for sdk in sdks]
+        history = httpx.get(
+            f"{node.url}/v1/history?channel=chat", headers={"Authorization": f"Bearer {rig.API_KEY}"}
+        )
+        assert [event["sub"] for event in history.json()["frames"][1:]] == [sdk.name for sdk in sdks]
 
         wait_for(sdks, f"event {said[-1]}")
         for sdk in sdks:
