@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::run::{BenchRun, FIRST_CHANNEL, Subscription};
 use super::subscriber::Subscriber;
 use super::target::Transport;
-use super::work::{FEW_HANDSHAKES, SETTLE_TIME};
+use super::work::{FEW_HANDSHAKES, SETTLE_TIME, settled_kib};
 use crate::usage;
 
 /// Segue's defaults for `max_frame_bytes` and `max_event_bytes`.
@@ -90,7 +90,7 @@ pub async fn largest(run: &mut BenchRun<'_>, connections: usize) -> Result<()> {
     // The first subscribers trigger one-time set-up, which must not count as memory per connection.
     let unused = (0..FEW_HANDSHAKES).map(|_| Subscription::live(FIRST_CHANNEL + 1));
     run.subscribe(Transport::WebSocket, unused, FEW_HANDSHAKES).await?;
-    let empty = run.resident_kib()?;
+    let empty = settled_kib(run).await?;
     let per_connection = |run: &BenchRun| anyhow::Ok((run.resident_kib()? - empty) / connections as f64);
     let mut subscribers = Vec::new();
     let subscriptions = (0..connections).map(|_| Subscription::live(FIRST_CHANNEL));

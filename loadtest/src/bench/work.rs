@@ -41,6 +41,12 @@ fn groups(all: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> 
     all.clone().step_by(size).map(move |first| first..(first + size).min(all.end))
 }
 
+/// Also for the first reading, since memory that a server gives back after its start would count in its favour.
+pub async fn settled_kib(run: &BenchRun<'_>) -> Result<f64> {
+    sleep(SETTLE_TIME).await;
+    run.resident_kib()
+}
+
 /// Lets compilers, caches and buffers get ready.
 fn warm_up(run: &BenchRun) -> Duration {
     run.options.duration() / 5
@@ -103,10 +109,10 @@ pub async fn quiet(run: &mut BenchRun<'_>, transport: Transport, subscribers: us
     // The first subscribers trigger one-time set-up, which must not count as memory per connection.
     let first = FEW_HANDSHAKES.min(subscribers / 2);
     run.subscribe(transport, on_one_channel(first), FEW_HANDSHAKES).await?;
-    let before = run.resident_kib()?;
+    let before = settled_kib(run).await?;
     run.subscribe(transport, on_one_channel(subscribers - first), FEW_HANDSHAKES).await?;
-    sleep(SETTLE_TIME).await;
-    run.note("KiB per idle connection", (run.resident_kib()? - before) / (subscribers - first) as f64);
+    let grown = settled_kib(run).await? - before;
+    run.note("KiB per idle connection", grown / (subscribers - first) as f64);
 
     let mut publishers = run.publishers(1).await?;
     run.publish_all([vec![FIRST_CHANNEL]].into_iter()).await?;
@@ -145,11 +151,11 @@ pub async fn channels(run: &mut BenchRun<'_>, channels: usize, connections: usiz
         after: None,
         latency: LatencyMode::Ignored,
     });
-    let before = run.resident_kib()?;
+    let before = settled_kib(run).await?;
     run.subscribe(Transport::WebSocket, subscriptions, HANDSHAKES / each + 1).await?;
     publish_to_each(run, all.clone()).await?;
-    sleep(SETTLE_TIME).await;
-    run.note("KiB per channel and its subscriber", (run.resident_kib()? - before) / channels as f64);
+    let grown = settled_kib(run).await? - before;
+    run.note("KiB per channel and its subscriber", grown / channels as f64);
 
     for (prefix, publishers, batch) in [("single: ", 128, 1), ("arrays: ", 8, EVENTS_PER_ARRAY)] {
         let mut publishers = run.publishers(publishers).await?;
