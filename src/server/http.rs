@@ -6,7 +6,6 @@ use std::{
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -15,15 +14,13 @@ use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{
-    io::AsyncWriteExt,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     exchange::{Activity, Departure, Role, Site, Stage, answer},
     http2,
+    linger::linger,
     metered::Metered,
     stream::Stream,
     timeouts::Timeouts,
@@ -36,9 +33,6 @@ use crate::{
     telemetry::METRICS,
 };
 
-/// How long the rest of a refused request is read. Closing on unread input sends a reset, which can
-/// destroy the answer that says what was wrong.
-const LINGER: Duration = Duration::from_secs(1);
 /// Room for the request line's method and version, and for the separators between headers.
 const HEAD_OVERHEAD: usize = 8192;
 
@@ -243,16 +237,7 @@ async fn serve(
             let Departure { handoff, id, head } = *departure;
             handoff.spawn(id, stream, &head, &unread);
         }
-        End::Linger => {
-            let read_to_end = async {
-                stream.shutdown().await?;
-                tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-            };
-            tokio::select! {
-                _ = timeout(LINGER, read_to_end) => {}
-                () = async { sleep_until(site.closing().await).await } => {}
-            }
-        }
+        End::Linger => linger(site, &mut stream).await,
         End::Pass { kept_alive } => {
             let arrival = Arrival { peer, unread: unread.into(), kept_alive };
             if upgrades.offer(site.role, &stream, &arrival).await == Owner::ThisProcess {

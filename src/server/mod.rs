@@ -5,6 +5,7 @@ mod capacity;
 mod exchange;
 mod http;
 mod http2;
+mod linger;
 mod listen;
 mod metered;
 mod restore;

@@ -12,6 +12,7 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RESET: u8 = 3;
+const GOAWAY: u8 = 7;
 const CONTINUATION: u8 = 9;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
@@ -114,6 +115,29 @@ async fn connections_that_say_nothing_do_not_force_a_drain() {
     .await;
     while !String::from_utf8_lossy(&deaf.some().await.unwrap()).contains("subscribed") {}
     node.start_shutdown().await;
+    node.exits(0).await;
+}
+
+#[tokio::test]
+async fn a_client_that_is_late_in_a_drain_learns_which_requests_it_may_repeat() {
+    let node = Store::embedded().node("--header-timeout 60s --straggler-deadline 200ms").await;
+    let request = frame(HEADERS, END_HEADERS | END_STREAM, 1, &head(0x82, "/health/live"));
+    let mut late = Vec::new();
+    for (last_stream, sent) in [(0, &[][..]), (1, &request)] {
+        let mut socket = Socket::connect(node.address()).await;
+        socket.write(&[PREFACE, sent].concat()).await;
+        socket.some().await.unwrap();
+        late.push((last_stream, socket));
+    }
+    node.start_shutdown().await;
+    for (last_stream, mut socket) in late {
+        let mut received = Vec::new();
+        while let Some(bytes) = socket.some().await {
+            received.extend(bytes);
+        }
+        let goaway = frame(GOAWAY, 0, 0, &[0, 0, 0, last_stream, 0, 0, 0, 0]);
+        assert!(received.ends_with(&goaway), "{received:?}");
+    }
     node.exits(0).await;
 }
 

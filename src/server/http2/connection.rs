@@ -1,6 +1,6 @@
 //! One HTTP/2 connection: accepts its streams, and decides when it ends.
 
-use std::{io::Cursor, net::IpAddr, pin::pin, sync::Arc};
+use std::{future::poll_fn, io::Cursor, net::IpAddr, pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -20,7 +20,12 @@ use super::{
 };
 use crate::{
     lifecycle::State,
-    server::{exchange::Site, stream::Stream, timeouts::Timeouts},
+    server::{
+        exchange::Site,
+        linger::{linger, time_is_up},
+        stream::Stream,
+        timeouts::Timeouts,
+    },
     telemetry::METRICS,
 };
 
@@ -34,13 +39,20 @@ const SEND_BUFFER_BYTES: usize = 32 << 10;
 /// HTTP/2 counts 32 bytes for each header beside its text.
 const HEADER_LIST_OVERHEAD: usize = 8192;
 
+#[derive(PartialEq, Eq)]
+enum End {
+    /// A last GOAWAY has told the client which requests were not begun, so that it can send those elsewhere.
+    Orderly,
+    Abrupt,
+}
+
 /// `unread` is what has been read from the socket already.
-pub fn spawn(site: &Arc<Site>, stream: Stream, unread: Vec<u8>, peer: IpAddr) {
+pub fn spawn(site: &Arc<Site>, mut stream: Stream, unread: Vec<u8>, peer: IpAddr) {
     let (site, lifecycle) = (site.clone(), &site.lifecycle);
     let newcomer = lifecycle.newcomers.token();
     lifecycle.work.spawn(async move {
         let settings = &site.config.get().settings;
-        let (reader, writer) = tokio::io::split(stream);
+        let (reader, writer) = tokio::io::split(&mut stream);
         let handshake = Builder::new()
             .max_concurrent_streams(MAX_STREAMS as u32)
             .max_pending_accept_reset_streams(MAX_STREAMS)
@@ -51,11 +63,14 @@ pub fn spawn(site: &Arc<Site>, stream: Stream, unread: Vec<u8>, peer: IpAddr) {
             )
             .handshake(tokio::io::join(Cursor::new(unread).chain(reader), writer));
         let connection = tokio::select! {
-            connection = timeout(settings.header_timeout.0, handshake) => connection,
+            connection = timeout(settings.header_timeout.0, handshake) => match connection {
+                Ok(Ok(connection)) => connection,
+                _ => return,
+            },
             () = async { sleep_until(site.last_head_by().await).await } => return,
         };
-        if let Ok(Ok(connection)) = connection {
-            serve(&site, connection, peer, newcomer).await;
+        if serve(&site, connection, peer, newcomer).await == End::Orderly {
+            linger(&site, &mut stream).await;
         }
     });
 }
@@ -65,7 +80,7 @@ async fn serve(
     mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>,
     peer: IpAddr,
     newcomer: TaskTrackerToken,
-) {
+) -> End {
     let (config, shared, mut newcomer) = (site.config.get(), Shared::new(), Some(newcomer));
     let (mut timeouts, mut changes) =
         (Timeouts::new(&config.settings, &config.timing), shared.activity.subscribe());
@@ -78,9 +93,8 @@ async fn serve(
         if activity.is_flooded || activity.open > 2 * MAX_STREAMS {
             METRICS.refusals.get_or_create(&[("reason", "rate_limited")]).inc();
             connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
-            let _ =
-                timeout(config.timing.straggler, std::future::poll_fn(|cx| connection.poll_closed(cx))).await;
-            return;
+            let _ = timeout(config.timing.straggler, poll_fn(|cx| connection.poll_closed(cx))).await;
+            return End::Abrupt;
         }
         // A new connection first gets to make its request, so that an EventSource hears when to come back.
         if (is_unwanted || activity.must_go_away) && newcomer.is_none() && !is_going_away {
@@ -96,7 +110,11 @@ async fn serve(
         };
         tokio::select! {
             accepted = connection.accept() => {
-                let Some(Ok((request, mut respond))) = accepted else { return };
+                let (request, mut respond) = match accepted {
+                    Some(Ok(stream)) => stream,
+                    Some(Err(_)) => return End::Abrupt,
+                    None => return End::Orderly,
+                };
                 newcomer = None;
                 match site.http2_streams.clone().try_acquire_owned() {
                     Ok(permit) => request::spawn(site, request, respond, OpenStream::new(&shared, permit), peer),
@@ -108,9 +126,16 @@ async fn serve(
             close_by = &mut closing => timeouts.close_by = Some(close_by),
             () = site.crowded.notified(), if activity.open == 0 && newcomer.is_none() && !is_going_away => is_unwanted = true,
             () = sleep_until(idle_until), if activity.open == 0 => match is_going_away || newcomer.is_some() {
-                true => return,
+                true => break,
                 false => is_unwanted = true,
             },
         }
+    }
+    // The client has not answered in time, but a request of its own may be on the way.
+    connection.abrupt_shutdown(Reason::NO_ERROR);
+    tokio::select! {
+        biased;
+        _ = poll_fn(|cx| connection.poll_closed(cx)) => End::Orderly,
+        () = time_is_up(site) => End::Abrupt,
     }
 }
