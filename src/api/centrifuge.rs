@@ -11,13 +11,13 @@ use segue_protocol::{Code, Cursors, StartAt};
 
 use super::{
     caller::{self, Peer},
-    handshake, problem,
+    handshake,
     query::Query,
     state::Api,
-    subscribe::HandoffMark,
+    subscribe::finish_upgrade,
 };
 use crate::{
-    connection::{ConnectRequest, Handoff, Subscriber},
+    connection::{ConnectRequest, Subscriber},
     dialect::centrifuge::{Format, PROTOBUF_SUBPROTOCOL},
     refusal::Refusal,
 };
@@ -50,11 +50,5 @@ pub async fn websocket(State(api): State<Arc<Api>>, request: Request) -> Respons
         Code::TokenExpired => Refusal::new(Code::Unauthorized, "the token in the URL or header has expired"),
         _ => refusal,
     });
-    match &admission {
-        Err(refusal) if refusal.code == Code::Draining => return refusal.clone().into_response(),
-        Err(refusal) => problem::count(refusal),
-        Ok(_) => {}
-    }
-    let subscriber = Subscriber::Centrifuge { admission, format };
-    HandoffMark::mark(upgrade, Handoff { gate: api.gate.clone(), subscriber })
+    finish_upgrade(&api, upgrade, admission, |admission| Subscriber::Centrifuge { admission, format })
 }

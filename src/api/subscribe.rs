@@ -17,7 +17,7 @@ use super::{
     state::Api,
 };
 use crate::{
-    connection::{ConnectRequest, Handoff, Subscriber},
+    connection::{Admission, ConnectRequest, Handoff, Subscriber},
     dialect::segue::DataFormat,
     refusal::Refusal,
     transport::sse::Framing,
@@ -28,7 +28,7 @@ use crate::{
 pub struct HandoffMark(Arc<Mutex<Option<Handoff>>>);
 
 impl HandoffMark {
-    pub(super) fn mark(mut response: Response, handoff: Handoff) -> Response {
+    fn mark(mut response: Response, handoff: Handoff) -> Response {
         response.extensions_mut().insert(Self(Arc::new(Mutex::new(Some(handoff)))));
         response
     }
@@ -73,15 +73,22 @@ pub async fn websocket(State(api): State<Arc<Api>>, request: Request) -> Respons
         Ok(connect_request) => api.gate.admit(&connect_request).await,
         Err(refusal) => Err(refusal),
     };
-    match &entry {
+    finish_upgrade(&api, upgrade, entry, |admission| Subscriber::WebSocket { admission, deflate })
+}
+
+/// Upgrades a refused client too, so that it can be told why. Only a draining node answers with a status.
+pub(super) fn finish_upgrade(
+    api: &Api,
+    upgrade: Response,
+    admission: Result<Admission, Refusal>,
+    subscriber: impl FnOnce(Result<Admission, Refusal>) -> Subscriber,
+) -> Response {
+    match &admission {
         Err(refusal) if refusal.code == Code::Draining => return refusal.clone().into_response(),
         Err(refusal) => problem::count(refusal),
         Ok(_) => {}
     }
-    HandoffMark::mark(
-        upgrade,
-        Handoff { gate: api.gate.clone(), subscriber: Subscriber::WebSocket { admission: entry, deflate } },
-    )
+    HandoffMark::mark(upgrade, Handoff { gate: api.gate.clone(), subscriber: subscriber(admission) })
 }
 
 /// How an SSE client wants to learn of a final refusal.
