@@ -16,12 +16,12 @@ pub struct StoredHead {
     pub events_expire_at: Option<u64>,
     pub expires_at: u64,
     /// No event that is kept is before this one.
-    pub oldest: Place,
+    pub oldest: RetentionMark,
 }
 
 /// Where an event lies, by each measure that retention uses.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct RetentionMark {
     pub position: Position,
     pub bytes_before: u64,
 }
@@ -49,7 +49,7 @@ pub fn head(connection: &Connection, channel: &str) -> Result<Option<StoredHead>
             total_bytes: row.get(4)?,
             events_expire_at: row.get(5)?,
             expires_at: row.get(6)?,
-            oldest: Place {
+            oldest: RetentionMark {
                 position: Position { offset: row.get(9)?, stamp: row.get(10)? },
                 bytes_before: row.get(11)?,
             },

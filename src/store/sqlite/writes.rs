@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result, params};
 use segue_protocol::Position;
 
 use super::{
-    reads::{self, Place, StoredHead},
+    reads::{self, RetentionMark, StoredHead},
     transaction::{Change, Notice, micros},
     trim::trim,
 };
@@ -56,7 +56,7 @@ pub fn append(change: &mut Change, append: &Append) -> Result<Vec<Appended>> {
             let row = params![&**channel, key, offset, stamp, now + micros(IDEMPOTENCY_WINDOW)];
             connection.prepare_cached(sql)?.execute(row)?;
         }
-        newest = Place { position, bytes_before: stored.total_bytes };
+        newest = RetentionMark { position, bytes_before: stored.total_bytes };
         if records.is_empty() && stored.events_expire_at.is_none() {
             stored.oldest = newest;
         }
@@ -171,7 +171,7 @@ pub fn renew(change: &mut Change, read: &Read) -> Result<()> {
 
 fn new_head(now: u64) -> StoredHead {
     let head = Head::new(now);
-    let oldest = Place { position: head.position, bytes_before: 0 };
+    let oldest = RetentionMark { position: head.position, bytes_before: 0 };
     StoredHead { head, total_bytes: 0, events_expire_at: None, expires_at: now, oldest }
 }
 
