@@ -14,15 +14,9 @@ def cleanup():
         yield stack
 
 
-def started(program, cleanup):
-    cleanup.callback(program.kill)
-    program.start()
-    return program
-
-
 @pytest.fixture
 def redis(cleanup, tmp_path):
-    return started(rig.Redis(rig.reserve_port(cleanup), tmp_path), cleanup)
+    return rig.started(rig.Redis(rig.reserve_port(cleanup), tmp_path), cleanup)
 
 
 @pytest.fixture
@@ -30,7 +24,7 @@ def start_node(cleanup, tmp_path, redis):
     def start(port=None, **flags):
         port = port or rig.reserve_port(cleanup)
         node = rig.gateway(port, tmp_path / str(port), centrifuge="true", redis_url=redis.url, **flags)
-        return started(node, cleanup)
+        return rig.started(node, cleanup)
 
     return start
 

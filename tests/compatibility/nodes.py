@@ -20,15 +20,11 @@ class Store:
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self.flags = {"config": HERE / "segue.toml"}
 
-    def start(self, program):
-        self.cleanup.callback(program.kill)
-        program.start()
-        return program
-
     def node(self, binary, **flags):
         """A ready node. Its `api` and `admin` are HTTP clients for its two listeners."""
         port, admin = rig.reserve_port(self.cleanup), f"127.0.0.1:{rig.reserve_port(self.cleanup)}"
-        node = self.start(rig.gateway(port, self.folder, binary, admin_listen=admin, **self.flags, **flags))
+        node = rig.gateway(port, self.folder, binary, admin_listen=admin, **self.flags, **flags)
+        rig.started(node, self.cleanup)
         node.api, node.admin = self._client(node.url), self._client(f"http://{admin}")
         return node
 
@@ -59,7 +55,7 @@ class Redis(Store):
 
     def __init__(self, cleanup):
         super().__init__(cleanup)
-        self.server = self.start(rig.Redis(rig.reserve_port(cleanup), self.folder))
+        self.server = rig.started(rig.Redis(rig.reserve_port(cleanup), self.folder), cleanup)
         self.flags |= {"redis_url": self.server.url, "ingest_stream": "events"}
 
     def call(self, *command):

@@ -12,28 +12,22 @@ def cleanup():
         yield stack
 
 
-def started(program, cleanup):
-    cleanup.callback(program.kill)
-    program.start()
-    return program
-
-
 @pytest.fixture
 def start_gateway(cleanup, tmp_path):
     """The gateways of one test share a store, as the nodes of a cluster do."""
-    return lambda **flags: started(
+    return lambda **flags: rig.started(
         rig.gateway(rig.reserve_port(cleanup), tmp_path / "data", **flags), cleanup
     )
 
 
 @pytest.fixture
 def start_nginx(cleanup, tmp_path):
-    return lambda *nodes: started(rig.nginx(rig.reserve_port(cleanup), tmp_path, nodes), cleanup)
+    return lambda *nodes: rig.started(rig.nginx(rig.reserve_port(cleanup), tmp_path, nodes), cleanup)
 
 
 @pytest.fixture
 def redis(cleanup, tmp_path):
-    return started(rig.Redis(rig.reserve_port(cleanup), tmp_path), cleanup)
+    return rig.started(rig.Redis(rig.reserve_port(cleanup), tmp_path), cleanup)
 
 
 @pytest.fixture

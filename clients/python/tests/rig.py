@@ -46,6 +46,12 @@ def reserve_port(cleanup):
     raise AssertionError("no free port")
 
 
+def started(program, cleanup):
+    cleanup.callback(program.kill)
+    program.start()
+    return program
+
+
 class Program:
     def __init__(self, port, command):
         self.port = port
