@@ -37,6 +37,13 @@ impl RateLimit {
         self.full_at = self.full_at.earlier_by(Duration::from_secs(1) / per_second as u32);
     }
 
+    /// Counts some uses in any case, and gives the time that they have to wait for. This bucket holds `burst` uses.
+    pub fn reserve(&mut self, now: Instant, count: usize, per_second: usize, burst: usize) -> Instant {
+        let time_for = |count| Duration::from_secs_f64(count as f64 / per_second as f64);
+        self.full_at = self.full_at.max(now.into()) + time_for(count);
+        self.full_at.earlier_by(time_for(burst.max(count))).max(now.into()).into()
+    }
+
     pub fn allow(&mut self, now: Instant, per_second: usize) -> bool {
         let (now, second) = (Moment::from(now), Duration::from_secs(1));
         let full_at = self.full_at.max(now) + second / per_second as u32;
@@ -60,5 +67,14 @@ mod tests {
         assert_eq!(allowed_at(start), 30);
         assert_eq!(allowed_at(start + Duration::from_millis(100)), 3);
         assert_eq!(allowed_at(start + Duration::from_secs(60)), 30);
+    }
+
+    #[test]
+    fn reservations_past_the_burst_are_spaced_at_the_rate() {
+        let start = Instant::now();
+        let mut limit = RateLimit::new(start);
+        let mut waits_at = |now| [(); 5].map(|()| (limit.reserve(now, 2, 16, 6) - now).as_millis());
+        assert_eq!(waits_at(start), [0, 0, 0, 125, 250]);
+        assert_eq!(waits_at(start + Duration::from_secs(60)), [0, 0, 0, 125, 250]);
     }
 }

@@ -52,7 +52,8 @@ impl Endpoint {
         let agent = concat!("segue-loadtest/", env!("CARGO_PKG_VERSION"));
         let builder = || {
             let builder = reqwest::Client::builder().http1_only().no_proxy().user_agent(agent);
-            if roots.is_empty() { builder } else { builder.tls_certs_only(roots.clone()) }
+            // Loading the system's roots takes tens of milliseconds.
+            if is_secure && roots.is_empty() { builder } else { builder.tls_certs_only(roots.clone()) }
         };
         Ok(Self {
             // Drop idle connections before a proxy does, or its close could race with a publish.

@@ -146,10 +146,8 @@ impl Authorizer {
     }
 
     pub async fn cached(&self, headers: &HookHeaders) -> Result<Option<HookAnswer>, Refusal> {
-        let page = self
-            .hub
-            .read_existing(&cache_channel(headers), self.retention(None), Span::FirstOfLast(1))
-            .await?;
+        let page =
+            self.hub.read_existing(&cache_channel(headers), self.retention(None), Span::Newest).await?;
         Ok(page.and_then(|page| serde_json::from_str(page.records.first()?.body.data.get()).ok()))
     }
 

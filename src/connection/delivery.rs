@@ -97,10 +97,12 @@ impl Readers {
             ended_at_gap: None,
         };
         let mut fetches = self.readers.iter().filter(|reader| reader.is_fetching()).count();
-        let (mut deferred, mut unfinished) = (None, None);
+        let (mut deferred, mut unfinished, mut after_page) = (None, None, None);
 
         'channels: for slot in (self.first..self.first + count).map(|slot| slot % count) {
+            let waits_for_full_page = self.waits_for_full_page(slot);
             let (reader, progress) = (&mut self.readers[slot], &mut subscriptions[slot].progress);
+            let had_page = reader.is_fetching();
             (sink.slot, sink.began_at) = (slot, reader.began_at());
             let mut next_first = slot;
             loop {
@@ -115,8 +117,8 @@ impl Readers {
                 }
                 sink.step_end = outbox_len + STEP_BYTES;
                 fetches -= usize::from(reader.is_fetching());
-                let fetching =
-                    if fetches < CONCURRENT_FETCHES { Fetching::Allowed } else { Fetching::Deferred };
+                let may_fetch = fetches < CONCURRENT_FETCHES && !waits_for_full_page;
+                let fetching = if may_fetch { Fetching::Allowed } else { Fetching::Deferred };
                 let pause = reader.deliver(cx, progress, fetching, &mut sink);
                 fetches += usize::from(reader.is_fetching());
                 if D::RESUBSCRIBES_AT_GAP && sink.ended_at_gap.is_some() {
@@ -126,6 +128,11 @@ impl Readers {
                 match pause {
                     Pause::Full => next_first = slot + 1,
                     Pause::Waiting => break,
+                    // It has had its turn, so the others that are behind go first.
+                    Pause::Behind if had_page => {
+                        after_page = Some(slot + 1);
+                        break;
+                    }
                     Pause::Behind => {
                         deferred = deferred.or(Some(slot));
                         break;
@@ -133,7 +140,8 @@ impl Readers {
                 }
             }
         }
-        let next_first = deferred.filter(|_| fetches < CONCURRENT_FETCHES).or(unfinished);
+        let may_fetch = |slot: &usize| fetches < CONCURRENT_FETCHES && !self.waits_for_full_page(*slot);
+        let next_first = deferred.filter(may_fetch).or(unfinished).or(after_page);
         self.first = next_first.unwrap_or(self.first);
         Batch {
             marks,
@@ -142,6 +150,13 @@ impl Readers {
             damage: sink.damage,
             ended_at_gap: sink.ended_at_gap,
         }
+    }
+
+    /// A connection gets one full page at a time, and the next only once its socket has taken that. So a client that
+    /// does not read costs the store one page, however many channels it is behind in.
+    fn waits_for_full_page(&self, slot: usize) -> bool {
+        self.readers[slot].has_full_pages()
+            && self.readers.iter().any(|reader| reader.is_fetching() && reader.has_full_pages())
     }
 
     /// Takes back the frames that lie beyond the step in which the socket stopped. The channels' positions go back

@@ -25,6 +25,7 @@ use super::{
     handles::Handles,
     holds::{Evicted, Holds, Kept},
     mail,
+    pace::Pace,
     requests::{self, Finished, RunningRequest},
     saved::SavedSubscriber,
     services::Services,
@@ -75,6 +76,7 @@ pub struct Driver<S, D> {
     /// Boxed like the other fields that an idle connection does not use.
     request: Option<Box<RunningRequest>>,
     holds: Option<Box<Holds>>,
+    pace: Option<Box<Pace>>,
     services: Arc<Services>,
     ids: Ids,
     /// For the latest upgrade.
@@ -106,8 +108,18 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         ids: Ids,
         guard: Option<ConnectionGuard>,
     ) {
-        let mut driver =
-            Self { socket, session, handles, request: None, holds: None, services, ids, ticket: None, guard };
+        let mut driver = Self {
+            socket,
+            session,
+            handles,
+            request: None,
+            holds: None,
+            pace: None,
+            services,
+            ids,
+            ticket: None,
+            guard,
+        };
         tokio::spawn(async move {
             poll_fn(|cx| {
                 driver.begin(cx);
@@ -280,8 +292,11 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
     fn advance(&mut self, cx: &mut Context<'_>, now: Instant) {
         if let Some(request) = self.session.advance(now) {
             let (sender, user) = (self.ids.sender, self.handles.user());
-            self.request =
-                Some(Box::new(requests::start(self.services.clone(), request, user.as_deref(), sender)));
+            let pace = self.pace.get_or_insert_with(|| Box::new(Pace::new(now)));
+            let not_before = pace.delay(&request, &self.services.config.get().settings, now);
+            let running =
+                requests::start(self.services.clone(), request, not_before, user.as_deref(), sender);
+            self.request = Some(Box::new(running));
             cx.waker().wake_by_ref();
         }
         self.sync_handles();

@@ -52,7 +52,7 @@ impl History<'_> {
     /// From stamp 0 it gives whatever is retained.
     async fn forwards(&self, stamp: u64, limit: usize) -> Result<Answer, Refusal> {
         let page = self.after(stamp, limit).await?;
-        if stamp > 0 && start_of(&page).stamp != stamp {
+        if stamp > 0 && page.start.stamp != stamp {
             return Ok(Answer::Declined(Decline::Gap));
         }
         let unbroken = page.entries.chunk_by(|older, newer| newer.previous == older.position).next();
@@ -65,9 +65,9 @@ impl History<'_> {
         let mut slack = 0;
         for _ in 0..MAX_TRIES {
             let distance = (head.offset + 1).saturating_sub(end) + (limit + slack) as u64;
-            let first = self.page(Span::FirstOfLast(distance)).await?;
+            let first = self.page(Span::BeforeLast(distance)).await?;
             let moved = first.head.position.offset.saturating_sub(head.offset) as usize;
-            let start = start_of(&first);
+            let start = first.start;
             head = first.head.position;
             if start.offset + 1 >= end {
                 if moved <= slack {
@@ -97,10 +97,6 @@ impl History<'_> {
     async fn page(&self, span: Span) -> Result<EntryPage, Refusal> {
         self.hub.read(self.channel, &self.policy, span).await
     }
-}
-
-fn start_of(page: &EntryPage) -> Position {
-    page.entries.first().map_or(page.head.position, |first| first.previous)
 }
 
 fn answer(entries: Vec<Arc<Entry>>, page: &EntryPage) -> Answer {

@@ -10,6 +10,7 @@ mod handoff;
 mod history;
 mod holds;
 mod mail;
+mod pace;
 #[cfg(test)]
 mod promise;
 mod requests;

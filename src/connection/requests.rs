@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use segue_protocol::{ServerFrame, Signal};
 use serde_json::value::RawValue;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
 
 use super::{history::History, services::Services};
 use crate::{
@@ -32,6 +35,7 @@ pub type RunningRequest = oneshot::Receiver<Result<Finished, Refusal>>;
 pub fn start(
     services: Arc<Services>,
     request: Request,
+    not_before: Option<Instant>,
     user: Option<&UserHandle>,
     sender: u64,
 ) -> RunningRequest {
@@ -40,6 +44,11 @@ pub fn start(
     let writes = matches!(request, Request::Publish { .. } | Request::Signal { .. });
     let (mut reply, running) = oneshot::channel();
     tokio::spawn(async move {
+        if let Some(at) = not_before
+            && timeout_at(at, reply.closed()).await.is_ok()
+        {
+            return;
+        }
         let permit = match &user {
             Some(user) => tokio::select! {
                 biased;

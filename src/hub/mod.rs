@@ -99,7 +99,7 @@ impl Hub {
     pub async fn place_of(&self, name: &str, policy: &Policy, origin: Origin) -> Result<Place, Refusal> {
         match origin.given_place() {
             Some(place) => Ok(place),
-            None => Ok(self.read(name, policy, origin.span()).await?.start()),
+            None => Ok(Place::At(self.read(name, policy, origin.span()).await?.start)),
         }
     }
 

@@ -10,11 +10,15 @@ use crate::store::{Head, gap_before};
 #[derive(Debug)]
 pub struct EntryPage {
     pub head: Head,
+    /// The position before the first entry or the one that was asked for, or else the head's.
+    pub start: Position,
     pub entries: Vec<Arc<Entry>>,
     /// For a read of the state, which has no entries.
     pub snapshot: Option<Arc<Snapshot>>,
     /// The memory that the entries or the snapshot take.
     pub bytes: usize,
+    /// Over all events that the channel has had.
+    pub mean_event_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -26,22 +30,19 @@ pub struct FetchedPage {
 
 impl EntryPage {
     pub fn new(head: Head, entries: Vec<Arc<Entry>>) -> Self {
-        Self { head, bytes: entries.iter().map(|entry| entry.bytes()).sum(), entries, snapshot: None }
+        let start = entries.first().map_or(head.position, |first| first.previous);
+        let bytes = entries.iter().map(|entry| entry.bytes()).sum();
+        Self { head, start, entries, snapshot: None, bytes, mean_event_bytes: 0 }
     }
 
     pub fn of_snapshot(head: Head, snapshot: Snapshot) -> Self {
-        Self { head, entries: Vec::new(), bytes: snapshot.bytes(), snapshot: Some(Arc::new(snapshot)) }
+        Self { bytes: snapshot.bytes(), snapshot: Some(Arc::new(snapshot)), ..Self::new(head, Vec::new()) }
     }
 
     /// Whether an erasure with this stamp came after the read, and took the snapshot or entry `next`.
     pub fn has_erased_data(&self, next: usize, erased: u64) -> bool {
         let oldest = self.entries.get(next).map_or(self.head.position, |entry| entry.position);
         self.head.erased < erased && oldest.stamp <= erased
-    }
-
-    /// The place before the first entry, or the head if there is none.
-    pub fn start(&self) -> Place {
-        Place::At(self.entries.first().map_or(self.head.position, |first| first.previous))
     }
 
     /// Delivers from entry `next` on while the sink has room, and returns the index to go on from.

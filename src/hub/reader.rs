@@ -9,6 +9,7 @@ use futures::{FutureExt, future::BoxFuture};
 use segue_protocol::{Cursors, Place, StartAt};
 
 use super::{
+    channel::Asker,
     live::Seen,
     page::FetchedPage,
     progress::{Mode, Progress},
@@ -59,7 +60,7 @@ impl Origin {
     /// What to read in order to find the place, which is then `EntryPage::start`.
     pub(super) fn span(self) -> Span {
         match self {
-            Self::From(StartAt::Last(count @ 1..)) => Span::FirstOfLast(count),
+            Self::From(StartAt::Last(count @ 1..)) => Span::BeforeLast(count),
             Self::Stamp(stamp) => Span::After { stamp, events: 1, bytes: 1 },
             Self::State(Place::Unknown) => Span::State,
             _ => Span::Head,
@@ -75,6 +76,7 @@ pub struct Reader {
     /// The epoch of the tail in which the store said that nothing follows the subscriber's place.
     confirmed_in: Option<u32>,
     fetch: Option<Box<Fetch>>,
+    asker: Asker,
     seen: Seen,
     waker_key: Option<WakerKey>,
     /// Counted among the channel's blocked readers.
@@ -127,9 +129,15 @@ impl Reader {
         let page = match (shared.flatten(), origin.span()) {
             (Some(shared), _) => shared.page,
             (None, Span::Head) => channel.read_head_to_follow().await?.page,
-            (None, span) => channel.read(span).await?.page,
+            (None, span) => {
+                // The head tells how costly the read is, and has to be read anyway when the feed starts.
+                if span != Span::State && channel.tail.read().head().is_none() {
+                    channel.read_head_to_follow().await?;
+                }
+                channel.read(span, Asker::Newcomer).await?.page
+            }
         };
-        let place = origin.given_place().unwrap_or_else(|| page.start());
+        let place = origin.given_place().unwrap_or(Place::At(page.start));
         let mut progress = Progress::at(place, &page.head);
         if let Origin::State(_) = origin {
             channel.snapshots().note_head(&page.head);
@@ -150,6 +158,7 @@ impl Reader {
             began_at,
             confirmed_in: None,
             fetch: None,
+            asker: Asker::Newcomer,
             seen: seen.unwrap_or_default(),
             waker_key: None,
             blocked: false,
@@ -186,6 +195,11 @@ impl Reader {
 
     pub fn is_fetching(&self) -> bool {
         self.fetch.is_some()
+    }
+
+    /// Whether a page of this channel is likely to be more than one write.
+    pub fn has_full_pages(&self) -> bool {
+        self.channel.has_full_pages()
     }
 
     /// Delivers whatever follows `progress`. A reader must stay with the task that first polls it.
@@ -238,6 +252,8 @@ impl Reader {
                     Err(needed) => needed,
                 },
             };
+            // A snapshot takes the place of the page that showed the need for it, or that page would be read again.
+            let fetching = if self.fetch.is_some() { Fetching::Allowed } else { fetching };
             self.fetch = self.fetch_snapshot(needed, fetching).map(Box::new);
             if self.fetch.is_none() {
                 return Pause::Behind;
@@ -273,7 +289,7 @@ impl Reader {
             return Ok(Pause::Full);
         }
         self.confirmed_in = (progress.place == Place::At(page.head.position)).then_some(*epoch);
-        self.fetch = None;
+        (self.fetch, self.asker) = (None, Asker::Reading);
         Ok(Pause::Waiting)
     }
 
@@ -333,12 +349,12 @@ impl Reader {
     /// Tries for as long as the subscriber stays, so that an outage of the store closes no connection. Where
     /// the events are damaged it reads the head alone, which takes the subscriber past them with a gap.
     fn read_page(&self, span: Span) -> BoxFuture<'static, Result<FetchedPage, Refusal>> {
-        let channel = Arc::clone(&self.channel);
+        let (channel, asker) = (Arc::clone(&self.channel), self.asker);
         Box::pin(async move {
             loop {
-                let read = match channel.read(span).await {
+                let read = match channel.read(span, asker).await {
                     Err(refusal) if refusal.channel_is_damaged && span != Span::State => {
-                        channel.read(Span::Head).await
+                        channel.read(Span::Head, asker).await
                     }
                     read => read,
                 };

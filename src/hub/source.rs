@@ -7,7 +7,7 @@ use segue_protocol::Code;
 use serde_json::value::RawValue;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{entry::Interner, page::EntryPage, snapshot::Snapshot};
@@ -25,19 +25,26 @@ const CONCURRENT_SMALL_READS: usize = 128;
 const CONCURRENT_LARGE_READS: usize = 32;
 /// A publish waits behind the reads that Redis has been sent, and each of these takes it about a millisecond.
 const CONCURRENT_FULL_READS: usize = 2;
+/// A read for a newcomer is followed by a rest of this many times its duration, up to a limit. The busier the store or
+/// the node is, the longer reads take, and so the more room this leaves for live events.
+const REST_FACTOR: u32 = 2;
+const MAX_REST: Duration = Duration::from_millis(20);
 const MAX_WAIT_FOR_PERMIT: Duration = Duration::from_secs(5);
 /// The name of the event that ends a channel whose producer went quiet.
 const IDLE_EVENT: &str = "segue.idle";
 
 /// Each size has permits of its own, so that clients who resume long backlogs cannot keep others from connecting.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ReadSize {
     /// A head, or one of Segue's own notes.
     Small,
     /// Events, or a channel's state or members.
     Large,
-    /// The same, of a channel whose last such read filled a page.
+    /// The same, of a channel whose pages are full.
     Full,
+    /// The same, for a subscriber that has not taken a page yet. Asking for one costs a client nothing, so these run
+    /// one at a time with rests in between.
+    FullForNewcomer,
 }
 
 impl ReadSize {
@@ -61,12 +68,15 @@ pub struct Source {
     small_reads: Semaphore,
     large_reads: Semaphore,
     full_reads: Semaphore,
+    newcomer_reads: Semaphore,
     new_channels: Mutex<RateLimit>,
 }
 
 /// A permit for one read of the store.
 pub struct ReadPermit<'a> {
     source: &'a Source,
+    size: ReadSize,
+    granted_at: Instant,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -79,6 +89,7 @@ impl Source {
             small_reads: Semaphore::new(CONCURRENT_SMALL_READS),
             large_reads: Semaphore::new(CONCURRENT_LARGE_READS),
             full_reads: Semaphore::new(CONCURRENT_FULL_READS),
+            newcomer_reads: Semaphore::new(1),
             new_channels: Mutex::new(RateLimit::new(Instant::now())),
         }
     }
@@ -88,9 +99,12 @@ impl Source {
             ReadSize::Small => &self.small_reads,
             ReadSize::Large => &self.large_reads,
             ReadSize::Full => &self.full_reads,
+            ReadSize::FullForNewcomer => &self.newcomer_reads,
         };
         match timeout(MAX_WAIT_FOR_PERMIT, permits.acquire()).await {
-            Ok(Ok(permit)) => Ok(ReadPermit { source: self, _permit: permit }),
+            Ok(Ok(permit)) => {
+                Ok(ReadPermit { source: self, size, granted_at: Instant::now(), _permit: permit })
+            }
             _ => Err(StoreError::temporary("too many reads are waiting").into()),
         }
     }
@@ -112,7 +126,7 @@ impl ReadPermit<'_> {
 
     /// Creates the channel if it does not exist, and ends it if it has been idle for too long.
     pub async fn read(
-        self,
+        &self,
         channel: &Arc<str>,
         policy: &Policy,
         span: Span,
@@ -131,10 +145,20 @@ impl ReadPermit<'_> {
                 self.call(read(true)).await?.ok_or_else(|| StoreError::temporary("a new head vanished"))?
             }
         };
-        Ok(match page.state {
+        let mut entry_page = match page.state {
             Some(state) => EntryPage::of_snapshot(page.head, Snapshot::new(channel, &page.head, state)),
             None => EntryPage::new(page.head, self.source.interner.entries(channel, page.records)),
-        })
+        };
+        entry_page.start = page.start.unwrap_or(entry_page.start);
+        entry_page.mean_event_bytes = page.mean_event_bytes;
+        Ok(entry_page)
+    }
+
+    /// Gives the permit back, after the rest that its size asks for.
+    pub async fn release(self) {
+        if self.size == ReadSize::FullForNewcomer {
+            sleep(MAX_REST.min(self.granted_at.elapsed() * REST_FACTOR)).await;
+        }
     }
 
     async fn call(&self, read: Read) -> Result<Option<Page>, StoreError> {

@@ -1,5 +1,7 @@
 //! Puts a payload on one line without reinterpreting it: digits, key order and strings stay as written.
 
+use std::borrow::Cow;
+
 use segue_protocol::Code;
 use serde_json::value::RawValue;
 
@@ -13,7 +15,7 @@ pub fn one_line(
     max_depth: usize,
 ) -> Result<Box<RawValue>, Refusal> {
     let json = data.get();
-    let mut line = String::with_capacity(json.len());
+    let mut line = String::new();
     let (mut depth, mut copied_to) = (0, 0);
     let mut bytes = json.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
@@ -34,7 +36,7 @@ pub fn one_line(
             _ => {}
         }
     }
-    line.push_str(&json[copied_to..]);
+    let mut line = if copied_to == 0 { Cow::Borrowed(json) } else { Cow::Owned(line + &json[copied_to..]) };
 
     let size = line.len();
     if size > max_bytes {
@@ -45,10 +47,18 @@ pub fn one_line(
     }
     // Some line readers split at these. Valid JSON has them only inside strings, where escaping changes nothing.
     if !line.is_ascii() && line.contains(['\u{85}', '\u{2028}', '\u{2029}']) {
-        line =
-            line.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
+        line = line
+            .replace('\u{85}', "\\u0085")
+            .replace('\u{2028}', "\\u2028")
+            .replace('\u{2029}', "\\u2029")
+            .into();
     }
-    Ok(RawValue::from_string(line).expect("taking blanks from between tokens leaves JSON valid"))
+    Ok(match line {
+        Cow::Borrowed(_) => data.to_owned(),
+        Cow::Owned(line) => {
+            RawValue::from_string(line).expect("taking blanks from between tokens leaves JSON valid")
+        }
+    })
 }
 
 /// How many bytes come before the quote that closes a string.

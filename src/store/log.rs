@@ -58,7 +58,10 @@ impl Body {
     }
 
     pub(super) fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a body holds only text and valid JSON")
+        // With room for the usual fields and a record's header, since growing would copy all of `data` again.
+        let mut json = Vec::with_capacity(self.data.get().len() + 192);
+        serde_json::to_writer(&mut json, self).expect("a body holds only text and valid JSON");
+        String::from_utf8(json).expect("JSON is UTF-8")
     }
 
     /// Gives `None` for anything that could not have been stored, so that damage cannot break a stream's framing.
@@ -160,8 +163,10 @@ pub enum Span {
     Head,
     /// Those with a later stamp. At least one if there is any, and no more once either limit is reached.
     After { stamp: u64, events: usize, bytes: usize },
-    /// The oldest of the newest N.
-    FirstOfLast(u64),
+    /// The newest alone.
+    Newest,
+    /// None, but the position before the newest N, or before the oldest if fewer are kept.
+    BeforeLast(u64),
     /// None, but the channel's state.
     State,
 }
@@ -182,6 +187,18 @@ pub struct Page {
     pub records: Vec<Record>,
     /// For `Span::State`: a JSON object on one line, with the latest data of each key.
     pub state: Option<Box<RawValue>>,
+    /// For `Span::BeforeLast`, if the log has events.
+    pub start: Option<Position>,
+    /// Over all events that the channel has had. It tells what further reads are likely to cost.
+    pub mean_event_bytes: usize,
+}
+
+impl Page {
+    /// `total_bytes` counts the bodies of all events that the channel has had.
+    pub fn new(head: Head, total_bytes: u64, records: Vec<Record>) -> Self {
+        let mean_event_bytes = (total_bytes / head.position.offset.max(1)) as usize;
+        Self { head, records, state: None, start: None, mean_event_bytes }
+    }
 }
 
 /// Gives `None` if damage has made the members anything but one line of JSON.

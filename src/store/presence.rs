@@ -74,7 +74,7 @@ pub struct MemberChange {
     pub previous: u64,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug)]
 pub struct Members {
     /// The stamp of the channel's latest change, or 0 if it has no members.
     pub version: u64,

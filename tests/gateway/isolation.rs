@@ -21,9 +21,9 @@ on_both_stores!(
 );
 
 /// Long enough that no timer ends a stalled client during a test.
-const PATIENT: &str = "--heartbeat 10m --write-timeout 10m";
+pub const PATIENT: &str = "--heartbeat 10m --write-timeout 10m";
 
-async fn metric(node: &Node, name: &str) -> u64 {
+pub async fn metric(node: &Node, name: &str) -> u64 {
     let text = Request::get(node.admin_address(), "/metrics").send().await.body;
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
     value.unwrap_or_else(|| panic!("no metric {name}")).parse().unwrap()
@@ -34,7 +34,7 @@ async fn reads(node: &Node) -> u64 {
 }
 
 /// Waits until the node has written all that its sockets will take.
-async fn until_writes_stop(node: &Node) {
+pub async fn until_writes_stop(node: &Node) {
     let mut seen = Vec::new();
     until("deliveries to stop", async || {
         seen.push(metric(node, "segue_deliveries_total").await);
@@ -44,7 +44,7 @@ async fn until_writes_stop(node: &Node) {
 }
 
 /// A subscriber that has the response's head and reads nothing more.
-async fn stalled(node: &Node, transport: Transport, query: &str) -> Client {
+pub async fn stalled(node: &Node, transport: Transport, query: &str) -> Client {
     let socket = Socket::with_small_window(node.address()).await;
     Client::over(socket, &node.request(transport, query)).await.unwrap()
 }
@@ -62,7 +62,7 @@ fn masked(text: impl ToString) -> Vec<u8> {
     bytes
 }
 
-async fn publish_sized(node: &Node, channel: &str, count: usize, bytes: usize) {
+pub async fn publish_sized(node: &Node, channel: &str, count: usize, bytes: usize) {
     let event = json!({"channel": channel, "data": "x".repeat(bytes)});
     for batch in vec![event; count].chunks((2_000_000 / bytes).min(1000)) {
         node.try_publish(json!(batch)).await.ok();

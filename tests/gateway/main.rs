@@ -40,6 +40,7 @@ mod shutdown;
 mod sign_in_providers;
 mod slow_reader;
 mod sse;
+mod store_time;
 mod subscribe;
 mod support;
 mod tls;

@@ -124,13 +124,15 @@ impl HostileClients {
     async fn stall_in_publish(&self, number: usize) -> Result<Misbehaving> {
         let (channel, data) = (format!("hostile:own:{number}"), "x".repeat(CLIENT_EVENT_BYTES));
         let publish = |id| format!(r#"{{"type":"publish","id":{id},"channel":"{channel}","data":"{data}"}}"#);
-        let frames: Vec<u8> = (0..STALLED_PUBLISHES).flat_map(|id| text_frame(&publish(id))).collect();
+        let frames: Vec<_> = (0..STALLED_PUBLISHES).map(|id| text_frame(&publish(id))).collect();
         let query = format!("channel={channel}&token={}", self.keys.token(&format!("publisher-{number}"))?);
         let mut socket = RawSocket::websocket(&self.node, &query, &[]).await?;
         socket.expect(SUBSCRIBED).await?;
         // The node may stop reading before the last frame, so sending is not part of connecting.
         Ok(async move {
-            socket.send(&frames).await?;
+            for frame in frames {
+                socket.send(&frame).await?;
+            }
             pending().await
         }
         .boxed())

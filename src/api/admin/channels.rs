@@ -101,11 +101,9 @@ pub async fn inspect(State(api): State<Arc<Api>>, _: Backend, uri: Uri) -> Resul
     // Any other read would create the channel, and a typing mistake should leave nothing behind.
     let head = hub.read_existing(&channel, policy.retention, Span::Head).await?.map(|page| page.head);
     let mut entries = Vec::new();
-    if head.is_some_and(|head| head.position.stamp > after)
-        && let Some(first) =
-            hub.read(&channel, &policy, Span::FirstOfLast(SHOWN_EVENTS as u64)).await?.entries.first()
-    {
-        let stamp = first.previous.stamp.max(after);
+    if head.is_some_and(|head| head.position.stamp > after) {
+        let start = hub.read(&channel, &policy, Span::BeforeLast(SHOWN_EVENTS as u64)).await?.start;
+        let stamp = start.stamp.max(after);
         let span = Span::After { stamp, events: SHOWN_EVENTS, bytes: READ_BYTES };
         entries = hub.read(&channel, &policy, span).await?.entries;
     }

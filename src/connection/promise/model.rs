@@ -181,17 +181,22 @@ impl World {
         let records = log.records.iter().cloned();
         // Tiny pages, so that mishaps fall between them.
         let records = match read.span {
-            Span::Head | Span::State => Vec::new(),
+            Span::Head | Span::State | Span::BeforeLast(_) => Vec::new(),
             Span::After { stamp, .. } => {
                 records.filter(|record| record.position.stamp > stamp).take(2).collect()
             }
-            Span::FirstOfLast(count) => {
-                records.skip(log.records.len().saturating_sub(count as usize)).take(1).collect()
-            }
+            Span::Newest => records.last().into_iter().collect(),
+        };
+        let first_of_last = match read.span {
+            Span::BeforeLast(count) => log.records.get(log.records.len().saturating_sub(count as usize)),
+            _ => None,
         };
         Some(Page {
             head: log.head,
             records,
+            // So that mishaps also meet readers who get one page at a time.
+            mean_event_bytes: if &*read.channel == "b" { 1 << 20 } else { 0 },
+            start: first_of_last.map(|first| first.previous),
             state: (read.span == Span::State).then(|| to_raw_value(&log.state).unwrap()),
         })
     }

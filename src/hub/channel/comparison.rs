@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Channel, ReadResult};
+use super::{Asker, Channel, ReadResult};
 use crate::{
     clock::jitter,
     hub::{source::ReadSize, tail::ErasureMark},
@@ -44,7 +44,7 @@ impl Channel {
                 return read;
             }
         }
-        self.read(Span::Head).await
+        self.read(Span::Head, Asker::Newcomer).await
     }
 
     /// Makes sure that a comparison begins after this call.
@@ -80,7 +80,7 @@ impl Channel {
         let read = match self.common.source.permit(ReadSize::Small).await {
             // The last reader has left during the wait.
             Ok(_) if !self.followed.load(Relaxed) => return Ok(()),
-            Ok(permit) => self.read_with(permit, Span::Head).await,
+            Ok(permit) => self.read_with(&permit, Span::Head).await,
             Err(refusal) => Err(refusal),
         };
         let adopted =

@@ -33,6 +33,8 @@ use crate::{
 
 /// The memory that the entries of a full page take, at least.
 const FULL_PAGE_BYTES: usize = 256 << 10;
+/// A few events of this size fill a page.
+const LARGE_EVENT_BYTES: usize = 32 << 10;
 
 /// What all of a node's channels have in common.
 pub struct Common {
@@ -43,6 +45,14 @@ pub struct Common {
 }
 
 type ReadResult = Result<FetchedPage, Refusal>;
+
+/// Whom a read is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asker {
+    /// A subscriber that has not taken a page of this channel yet, and so may never read at all.
+    Newcomer,
+    Reading,
+}
 
 pub struct Channel {
     pub name: Arc<str>,
@@ -58,10 +68,10 @@ pub struct Channel {
     followed: AtomicBool,
     /// Creating it does not count against the rate of new channels: it is Segue's own, or has had a subscriber.
     is_admitted: AtomicBool,
-    /// The last read of events or state filled a page, so the next one probably will.
+    /// Its events are large, or the last read of events or state filled a page, so the next one probably will.
     has_full_pages: AtomicBool,
     /// Reads that have not begun. Only those may be joined, as `EntryPage::deliver` explains.
-    waiting_reads: Mutex<SharedCalls<Span, ReadResult>>,
+    waiting_reads: Mutex<SharedCalls<(Span, ReadSize), ReadResult>>,
     comparison: Mutex<Comparison>,
 }
 
@@ -129,6 +139,10 @@ impl Channel {
         }
     }
 
+    pub fn has_full_pages(&self) -> bool {
+        self.has_full_pages.load(Relaxed)
+    }
+
     pub fn snapshots(&self) -> &Snapshots {
         self.snapshots.get_or_init(|| Box::new(Snapshots::new(&self.common.tails)))
     }
@@ -154,28 +168,29 @@ impl Channel {
     }
 
     /// A read that begins after this call. It runs in a task of its own, so a stalled reader holds no permit.
-    pub async fn read(self: &Arc<Self>, span: Span) -> ReadResult {
+    pub async fn read(self: &Arc<Self>, span: Span, asker: Asker) -> ReadResult {
+        let size = match ReadSize::of(span) {
+            size if size == ReadSize::Small || !self.has_full_pages() => size,
+            _ if asker == Asker::Newcomer && span != Span::State => ReadSize::FullForNewcomer,
+            _ => ReadSize::Full,
+        };
         let answer = {
             let mut waiting = self.waiting_reads.lock();
-            waiting.join(&span).unwrap_or_else(|| {
-                let (reply, answer) = waiting.open(span);
-                self.common.runtime.spawn(self.clone().run_read(span, reply));
+            waiting.join(&(span, size)).unwrap_or_else(|| {
+                let (reply, answer) = waiting.open((span, size));
+                self.common.runtime.spawn(self.clone().run_read(span, size, reply));
                 answer
             })
         };
         answer.await.unwrap_or_else(|_| Err(Refusal::new(Code::StoreUnavailable, "the read was cut short")))
     }
 
-    async fn run_read(self: Arc<Self>, span: Span, mut reply: oneshot::Sender<ReadResult>) {
+    async fn run_read(self: Arc<Self>, span: Span, size: ReadSize, mut reply: oneshot::Sender<ReadResult>) {
         let mut state_guard = None;
         let permit = async {
             if span == Span::State {
                 state_guard = Some(Box::pin(self.snapshots().read_guard()).await);
             }
-            let size = match ReadSize::of(span) {
-                ReadSize::Large if self.has_full_pages.load(Relaxed) => ReadSize::Full,
-                size => size,
-            };
             self.common.source.permit(size).await
         };
         let permit = tokio::select! {
@@ -183,21 +198,25 @@ impl Channel {
             () = reply.closed() => None,
             permit = permit => Some(permit),
         };
-        self.waiting_reads.lock().close(&span);
-        let _ = reply.send(match permit {
-            Some(Ok(permit)) => self.read_with(permit, span).await,
-            Some(Err(refusal)) => Err(refusal),
-            None => return,
-        });
+        self.waiting_reads.lock().close(&(span, size));
+        match permit {
+            Some(Ok(permit)) => {
+                let _ = reply.send(self.read_with(&permit, span).await);
+                permit.release().await;
+            }
+            Some(Err(refusal)) => _ = reply.send(Err(refusal)),
+            None => {}
+        }
     }
 
-    async fn read_with(self: &Arc<Self>, permit: ReadPermit<'_>, span: Span) -> ReadResult {
+    async fn read_with(self: &Arc<Self>, permit: &ReadPermit<'_>, span: Span) -> ReadResult {
         let (known, epoch) = self.known_head();
         let creation =
             if self.is_admitted.load(Relaxed) { Creation::Unlimited } else { Creation::RateLimited };
         let page = permit.read(&self.name, &self.policy(), span, creation).await?;
-        if span != Span::Head {
-            self.has_full_pages.store(page.bytes >= FULL_PAGE_BYTES, Relaxed);
+        let is_full = page.bytes >= FULL_PAGE_BYTES || page.mean_event_bytes >= LARGE_EVENT_BYTES;
+        if is_full || matches!(span, Span::After { .. } | Span::State) {
+            self.has_full_pages.store(is_full, Relaxed);
         }
 
         self.erase_through(page.head.erased);

@@ -80,12 +80,22 @@ async fn a_page_stops_at_either_limit_but_is_never_empty(stores: Stores) {
     assert_eq!(stores.offsets("a", after(300, 100, 1 << 20)).await, [0; 0]);
 }
 
-async fn the_first_of_the_last_n_is_found_or_else_the_oldest(stores: Stores) {
-    for batch in [1, 30, 1, 1, 17] {
-        stores.append("a", Retention { events: 40, ..ROOMY }, vec![event("x"); batch]).await;
-    }
-    for count in (1..=55).chain([u64::MAX]) {
-        assert_eq!(stores.offsets("a", Span::FirstOfLast(count)).await, [51 - count.min(40)], "last:{count}");
+async fn the_position_before_the_last_n_is_found_or_else_that_before_the_oldest(stores: Stores) {
+    for (channel, kept) in [("whole", 50), ("trimmed", 40)] {
+        let mut positions = Vec::new();
+        for batch in [1, 30, 1, 1, 17] {
+            let events = vec![event("x"); batch];
+            let outcomes = stores.append(channel, Retention { events: kept, ..ROOMY }, events).await;
+            positions.extend(outcomes.into_iter().map(position));
+        }
+        let born = stores.read(channel, ROOMY, Span::Head).await.unwrap().head.born;
+        positions.insert(0, Head::new(born).position);
+        for count in (1..=55).chain([u64::MAX]) {
+            let page = stores.read(channel, ROOMY, Span::BeforeLast(count)).await.unwrap();
+            assert_eq!(page.start, Some(positions[50 - count.min(kept as u64) as usize]), "last:{count}");
+            assert!(page.records.is_empty());
+        }
+        assert_eq!(stores.offsets(channel, Span::Newest).await, [50]);
     }
 }
 
@@ -100,6 +110,45 @@ async fn the_newest_events_are_kept_up_to_each_bound(stores: Stores) {
     assert_eq!(stores.offsets("count", EVERYTHING).await, Vec::from_iter(24..=30));
     assert_eq!(stores.offsets("bytes", EVERYTHING).await, Vec::from_iter(26..=30));
     assert_eq!(stores.offsets("tiny", EVERYTHING).await, [60]);
+}
+
+async fn an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes(stores: Stores) {
+    const KEPT_BYTES: usize = 20_000;
+    let mut sizes = Vec::new();
+    for (size, count) in
+        [(100, 250), (100, 70), (3000, 2), (20, 300), (900, 9), (100, 1), (100, 150), (5000, 3)]
+    {
+        let events = vec![event(&"x".repeat(size - r#"{"data":""}"#.len())); count];
+        stores.append("a", Retention { bytes: KEPT_BYTES, ..ROOMY }, events).await;
+        sizes.extend(vec![size; count]);
+        let fits = |first: &usize| sizes[first - 1..].iter().sum::<usize>() <= KEPT_BYTES;
+        let kept = (1..=sizes.len()).filter(fits).map(|offset| offset as u64);
+        assert_eq!(stores.offsets("a", EVERYTHING).await, Vec::from_iter(kept), "after {count} of {size}");
+    }
+}
+
+/// Redis gets these with the headers that the node expects. A repeated key and the other node each upset that.
+async fn large_appends_form_one_chain_with_repeats_and_beside_each_other(stores: Stores) {
+    let data = "x".repeat(200_000);
+    let large = |key: Option<&str>| NewEvent { idempotency_key: key.map(Into::into), ..event(&data) };
+    let array = || vec![large(None), large(Some("k")), large(None)];
+    let mut outcomes = stores.append("a", ROOMY, array()).await;
+    outcomes.extend(stores.append("a", ROOMY, array()).await);
+    let at_once = [&stores.one, &stores.other, &stores.one, &stores.other]
+        .map(|store| store.append(Append::new("a".into(), vec![large(None); 3], ROOMY)));
+    outcomes.extend(futures::future::try_join_all(at_once).await.unwrap().concat());
+    outcomes.extend(stores.append("a", ROOMY, vec![large(None), large(None), large(None), last()]).await);
+
+    assert_eq!(outcomes.remove(4), Appended::Duplicate(position(outcomes[1])));
+    let page = stores.read("a", ROOMY, EVERYTHING).await.unwrap();
+    let mut positions: Vec<_> = outcomes.into_iter().map(position).collect();
+    positions.sort_by_key(|position| position.offset);
+    assert!(page.records.iter().map(|record| record.position).eq(positions));
+    assert!(page.records.windows(2).all(|pair| pair[1].previous == pair[0].position));
+    let (end, others) = page.records.split_last().unwrap();
+    assert!(end.end && others.iter().all(|record| record.body.data.get().trim_matches('"') == data));
+    let total_bytes: usize = page.records.iter().map(|record| record.body.to_json().len()).sum();
+    assert_eq!(page.mean_event_bytes, total_bytes / page.records.len());
 }
 
 async fn old_events_go_at_the_next_publish(stores: Stores) {
@@ -182,8 +231,10 @@ on_every_store! {
     concurrent_appends_keep_their_own_channels_keys_and_bounds,
     a_repeated_key_gets_the_first_answer_even_after_the_end,
     a_page_stops_at_either_limit_but_is_never_empty,
-    the_first_of_the_last_n_is_found_or_else_the_oldest,
+    the_position_before_the_last_n_is_found_or_else_that_before_the_oldest,
     the_newest_events_are_kept_up_to_each_bound,
+    an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes,
+    large_appends_form_one_chain_with_repeats_and_beside_each_other,
     old_events_go_at_the_next_publish,
     the_head_outlives_the_events_and_then_begins_anew,
     reading_keeps_a_head_alive,

@@ -1,7 +1,7 @@
 //! Presence.
 
 use super::support::*;
-use crate::store::presence::{MemberChange, MemberKey, Membership, PresenceUpdate};
+use crate::store::presence::{MemberChange, MemberKey, Membership, PRESENCE_BATCH, PresenceUpdate};
 
 fn key(sub: &str) -> MemberKey {
     MemberKey { channel: "room".into(), sub: sub.into() }
@@ -68,7 +68,21 @@ async fn a_member_stays_through_the_grace_period_but_not_past_a_dead_nodes_lease
     assert_eq!(members(&stores).await, ["ann"]);
 }
 
+async fn a_large_room_is_listed_whole_with_each_members_info(stores: Stores) {
+    let subs: Vec<_> = (0..2 * PRESENCE_BATCH + 1).map(|number| format!("user \n{number:04}")).collect();
+    for batch in subs.chunks(PRESENCE_BATCH) {
+        let take = batch.iter().map(|sub| membership(sub)).collect();
+        apply(&stores.one, PresenceUpdate { take, ..renewal("one") }).await;
+    }
+    let members = stores.other.members("room", None).await.unwrap().members.unwrap();
+    assert!(members.iter().map(|member| &member.sub).eq(&subs));
+    for member in members {
+        assert_eq!(member.info.unwrap().get(), to_raw_value(&member.sub).unwrap().get());
+    }
+}
+
 on_every_store! {
+    a_large_room_is_listed_whole_with_each_members_info,
     a_user_is_a_member_while_any_node_has_them_and_each_change_queues_one_job,
     a_member_stays_through_the_grace_period_but_not_past_a_dead_nodes_lease,
 }

@@ -34,9 +34,9 @@ impl Connection {
         if let Some(password) = login.password() {
             hello.arg("AUTH").arg(login.username().unwrap_or("default")).arg(password);
         }
-        commands.send(&hello).await?;
+        commands.send(hello.get_packed_command()).await?;
         if login.db() != 0 {
-            commands.send(redis::cmd("SELECT").arg(login.db())).await?;
+            commands.send(redis::cmd("SELECT").arg(login.db()).get_packed_command()).await?;
         }
         Ok(Self { commands, _task: task })
     }

@@ -1,10 +1,12 @@
 //! The Redis store. Each channel's stream is the truth, and pub/sub is the fast path to it.
 //!
-//! From the bottom up: `resp` reads replies, `multiplexer` shares a socket, `dialer` opens a `connection`, a `link`
-//! is the connections to one primary, `supervisor` keeps a link to each, `router` finds the link for a slot, and
-//! `client` makes calls through it. `log`, `feed`, `presence`, `jobs` and `ingest` each implement one of the store's traits.
+//! From the bottom up: `command` writes requests, `resp` reads replies, `multiplexer` shares a socket, `dialer` opens
+//! a `connection`, a `link` is the connections to one primary, `supervisor` keeps a link to each, `router` finds the
+//! link for a slot, and `client` makes calls through it. `log`, `feed`, `presence`, `jobs` and `ingest` each implement
+//! one of the store's traits.
 
 mod client;
+mod command;
 mod connection;
 mod diagnosis;
 mod dialer;

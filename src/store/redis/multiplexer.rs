@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use redis::{Cmd, ErrorKind, Pipeline, RedisError, RedisFuture, RedisResult, Value, aio::ConnectionLike};
 use tokio::{
@@ -47,7 +48,7 @@ impl Reply {
 }
 
 struct Request {
-    packed: Vec<u8>,
+    packed: Bytes,
     caller: Caller,
 }
 
@@ -100,8 +101,8 @@ impl Commands {
     }
 
     /// Leaves the reply unparsed.
-    pub async fn send(&self, command: &Cmd) -> RedisResult<Reply> {
-        let reply = self.exchange(command.get_packed_command(), 1).await?;
+    pub async fn send(&self, packed: impl Into<Bytes>) -> RedisResult<Reply> {
+        let reply = self.exchange(packed, 1).await?;
         if matches!(reply.first(), Some(b'-' | b'!')) {
             redis::parse_redis_value(&reply)?.extract_error()?;
         }
@@ -117,10 +118,10 @@ impl Commands {
             .collect())
     }
 
-    async fn exchange(&self, packed: Vec<u8>, missing_replies: usize) -> RedisResult<Vec<u8>> {
+    async fn exchange(&self, packed: impl Into<Bytes>, missing_replies: usize) -> RedisResult<Vec<u8>> {
         let (sender, replies) = oneshot::channel();
         let caller = Caller { missing_replies, replies: Vec::new(), sender };
-        drop(self.requests.send(Request { packed, caller }).await);
+        drop(self.requests.send(Request { packed: packed.into(), caller }).await);
         replies.await.map_err(|_| match self.status.failure.get() {
             Some(failure) => io::Error::new(failure.kind(), failure.to_string()).into(),
             None => io::Error::from(io::ErrorKind::BrokenPipe).into(),
@@ -161,18 +162,21 @@ async fn write_requests(
     queued: &mut mpsc::Receiver<Request>,
     callers: &Mutex<VecDeque<Caller>>,
 ) -> io::Result<()> {
+    let mut output = Vec::new();
     while let Some(first) = queued.recv().await {
-        let (mut output, mut next) = (Vec::new(), Some(first));
+        let (mut large, mut next) = (Bytes::new(), Some(first));
         while let Some(Request { packed, caller }) = next {
             // Nothing is sent for a caller that has given up.
             if !caller.sender.is_closed() {
                 callers.lock().push_back(caller);
-                if output.is_empty() { output = packed } else { output.extend(packed) }
+                if packed.len() < BUFFER_BYTES { output.extend_from_slice(&packed) } else { large = packed }
             }
-            next = if output.len() < BUFFER_BYTES { queued.try_recv().ok() } else { None };
+            next = if output.len() + large.len() < BUFFER_BYTES { queued.try_recv().ok() } else { None };
         }
         writer.write_all(&output).await?;
+        writer.write_all(&large).await?;
         writer.flush().await?;
+        output.clear();
     }
     Ok(())
 }

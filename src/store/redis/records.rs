@@ -19,12 +19,27 @@ pub fn of_entry(mut entry: Values<'_>) -> Option<Record> {
     record(line)
 }
 
+/// The position before a record, of which only the start need be given.
+pub fn previous_of(line: &[u8]) -> Option<Position> {
+    positions(&mut fields(line)).map(|(_, previous)| previous)
+}
+
 fn record(line: &[u8]) -> Option<Record> {
-    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut fields = fields(line);
+    let (position, previous) = positions(&mut fields)?;
+    let end = resp::number(fields.next()?)? == 1;
+    let body = Body::from_json(str::from_utf8(fields.nth(1)?).ok()?)?;
+    Some(Record { position, previous, end, body })
+}
+
+fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.splitn(6, |byte| *byte == b' ')
+}
+
+/// A record's own position, and its predecessor's.
+fn positions<'a>(fields: &mut impl Iterator<Item = &'a [u8]>) -> Option<(Position, Position)> {
     let mut number = || resp::number(fields.next()?).filter(|number| *number < 1 << 53);
     let position = Position { offset: number()?, stamp: number()? };
     let previous = Position { offset: position.offset.checked_sub(1)?, stamp: number()? };
-    let end = number()? == 1;
-    let body = Body::from_json(str::from_utf8(fields.nth(1)?).ok()?)?;
-    (previous.stamp < position.stamp).then_some(Record { position, previous, end, body })
+    (previous.stamp < position.stamp).then_some((position, previous))
 }

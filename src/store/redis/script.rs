@@ -2,9 +2,12 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use redis::{Cmd, RedisResult, ScriptInvocation};
+use redis::{RedisResult, ScriptInvocation};
 
-use super::multiplexer::{Commands, Reply};
+use super::{
+    command::{ARGUMENT_OVERHEAD, Command},
+    multiplexer::{Commands, Reply},
+};
 use crate::clock::unix_micros;
 
 /// When Redis may start a script. It refuses a flagged script whole, where one without flags could stop halfway.
@@ -78,21 +81,26 @@ impl Script {
         call
     }
 
-    /// Begins a call for `send`. The caller adds the arguments.
-    pub fn command(&self, scripting: Scripting, keys: &[String]) -> Cmd {
+    /// Begins a call for `send`. The caller adds the arguments, of which those that may be large take `payload_bytes`.
+    pub fn command(&self, scripting: Scripting, keys: &[String], payload_bytes: usize) -> Command {
         // Room for an argument of about the same size beside each key, and for what the keys share.
-        let mut call = Cmd::with_capacity(2 * keys.len() + 16, 128 * keys.len() + 128);
-        call.arg("EVALSHA").arg(self.built(scripting).get_hash()).arg(keys.len()).arg(keys);
-        call.arg(scripting.clock.given_time());
+        let key_bytes: usize = keys.iter().map(|key| key.len() + ARGUMENT_OVERHEAD).sum();
+        let mut call = Command::new("EVALSHA", 2 * key_bytes + payload_bytes + 320);
+        call.text(self.built(scripting).get_hash()).number(keys.len());
+        keys.iter().for_each(|key| _ = call.text(key));
+        if let Some(time) = scripting.clock.given_time() {
+            call.number(time);
+        }
         call
     }
 
     /// For the calls that are made most. It copies the arguments less than `prepare`, and leaves the reply unparsed.
-    pub async fn send(&self, commands: &Commands, scripting: Scripting, call: &Cmd) -> RedisResult<Reply> {
-        match commands.send(call).await {
+    pub async fn send(&self, commands: &Commands, scripting: Scripting, call: Command) -> RedisResult<Reply> {
+        let packed = call.pack();
+        match commands.send(packed.clone()).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 Box::pin(self.built(scripting).load_async(&mut commands.clone())).await?;
-                commands.send(call).await
+                commands.send(packed).await
             }
             reply => reply,
         }

@@ -66,6 +66,10 @@ pub fn page(connection: &Connection, read: &Read, now: u64) -> Result<Option<Fou
     let head = stored.head;
     // Damage can keep events from before the channel was forgotten in the file.
     let start = Position { offset: 0, stamp: head.born };
+    let first_of_last = |count| {
+        let offset = head.position.offset.saturating_sub(count);
+        records(connection, &read.channel, Position { offset, ..start }, 1, 1)
+    };
     let records = match read.span {
         _ if stored.events_expire_at.is_none_or(|at| at <= now) => Vec::new(),
         Span::Head | Span::State => Vec::new(),
@@ -76,13 +80,16 @@ pub fn page(connection: &Connection, read: &Read, now: u64) -> Result<Option<Fou
             events,
             bytes,
         )?,
-        Span::FirstOfLast(count) => {
-            let offset = head.position.offset.saturating_sub(count);
-            records(connection, &read.channel, Position { offset, ..start }, 1, 1)?
-        }
+        Span::Newest => first_of_last(1)?,
+        Span::BeforeLast(count) => first_of_last(count)?,
     };
-    let state = if read.span == Span::State { state(connection, &read.channel)? } else { None };
-    Ok(Some(Found { page: Page { head, records, state }, expires_at: stored.expires_at }))
+    let mut page = Page::new(head, stored.total_bytes, records);
+    match read.span {
+        Span::State => page.state = state(connection, &read.channel)?,
+        Span::BeforeLast(_) => page.start = page.records.pop().map(|first| first.previous),
+        _ => {}
+    }
+    Ok(Some(Found { page, expires_at: stored.expires_at }))
 }
 
 fn state(connection: &Connection, channel: &str) -> Result<Option<Box<RawValue>>> {

@@ -168,17 +168,16 @@ impl Decoder {
     fn read_payload(&mut self, frame: &mut OpenFrame, input: &mut &[u8]) -> Result<(), Violation> {
         let (masked, rest) = input.split_at(frame.remaining.min(input.len()));
         let mask = frame.mask;
-        let unmasked = masked.iter().enumerate().map(|(index, byte)| byte ^ mask[index % 4]);
         frame.mask.rotate_left(masked.len() % 4);
         frame.remaining -= masked.len();
         *input = rest;
         match (frame.opcode.into(), &mut self.message) {
             (OpCode::Data(_), Some(message)) => {
-                message.bytes.extend(unmasked);
+                append_unmasked(&mut message.bytes, masked, mask);
                 message.check_text()
             }
             _ => {
-                self.control.extend(unmasked);
+                append_unmasked(&mut self.control, masked, mask);
                 Ok(())
             }
         }
@@ -223,6 +222,17 @@ impl OpenMessage {
         };
         Ok(())
     }
+}
+
+/// Works on four bytes at a time, which the compiler widens further.
+fn append_unmasked(bytes: &mut Vec<u8>, masked: &[u8], mask: [u8; 4]) {
+    let start = bytes.len();
+    bytes.extend_from_slice(masked);
+    let (words, rest) = bytes[start..].as_chunks_mut();
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    rest.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
 }
 
 #[cfg(test)]

@@ -3,23 +3,26 @@
 --
 -- KEYS       for each channel: its head, log and state; for events from the ingest queue its mark and its refusals;
 --            and the idempotency keys
--- ARGV[1..8] what the channels share; the last is the time until which queued events may be stored, or else 0
--- ARGV[9..]  for each channel its topic, its number of keys and of events, and then for each event: the index
+-- ARGV[1..9] what the channels share; the last is the time until which queued events may be stored, or else 0
+-- ARGV[10..] for each channel its topic, its number of keys and of events, and then for each event: the index
 --            of its idempotency key in KEYS or 0, its queue entry or '', end as 0 or 1, its body, and
---            its change to the state as `"key":`, a line feed and the data, or ''
+--            its change to the state as `"key":`, a line feed and the data, or ''. A body may begin with the
+--            header that the node expects its record to get, as `expected.rs` explains.
 -- Returns a text for each channel: "<outcome> <offset> <stamp>" for each event, a line each, or an error.
 local KEYS, ARGV = KEYS, ARGV
-local retain_events, retain_bytes, retention_ms, cursor_ttl_ms = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local key_ttl_ms, only_if_idle_ms, max_state_bytes = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
-local valid_until = tonumber(ARGV[8])
+local retain_events, retain_bytes, retention_ms, head_ttl_ms = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local log_ttl_ms, key_ttl_ms, only_if_idle_ms = ARGV[5], ARGV[6], tonumber(ARGV[7])
+local max_state_bytes, valid_until = tonumber(ARGV[8]), tonumber(ARGV[9])
 local STORED, DUPLICATE, REFUSED, STATE_FULL = '0 ', '1 ', '2 0 0', '3 0 0'
 -- How long an outage may delay the dead letter of a refused entry.
 local REFUSALS_TTL_MS = 48 * 3600 * 1000
+-- How many microseconds a stamp that the node has chosen may lie in the past.
+local MAX_EXPECTED_AGE = 1000000
 
 -- A script that stops halfway is not undone, so an ACL that would stop it is found before the first write.
 for _, write in ipairs({
   { 'XADD', KEYS[2], '*', 'r', '' }, { 'SET', KEYS[1], '' }, { 'XTRIM', KEYS[2], 'MAXLEN', '0' },
-  { 'XRANGE', KEYS[2], '-', '+' }, { 'PEXPIRE', KEYS[2], '0' }, { PUBLISH, ARGV[9], '' },
+  { 'XRANGE', KEYS[2], '-', '+' }, { 'PEXPIRE', KEYS[2], '0' }, { PUBLISH, ARGV[10], '' },
 }) do
   if redis.acl_check_cmd and not redis.acl_check_cmd(unpack(write)) then
     return redis.error_reply('NOPERM the user may not run ' .. write[1])
@@ -40,16 +43,22 @@ local function trim(log_key, head)
     call('XTRIM', log_key, 'MINID', digits(oldest_kept))
   end
   -- Thanks to `floor`, the log is only read when it may be too big.
-  local from = '-'
-  while head.bytes - head.floor > retain_bytes do
-    local entry = call('XRANGE', log_key, from, '+', 'COUNT', 1)[1]
+  if head.bytes - head.floor <= retain_bytes then
+    return
+  end
+  local entry, may_skip = first_entry(log_key, 0, head.stamp), true
+  while true do
     local _, stamp = position_of(entry)
     head.floor = bytes_before(entry)
-    if head.bytes - head.floor <= retain_bytes or stamp >= head.stamp then
-      call('XTRIM', log_key, 'MINID', entry[1])
-      return
+    local excess = head.bytes - head.floor - retain_bytes
+    if excess <= 0 or stamp >= head.stamp then
+      return call('XTRIM', log_key, 'MINID', entry[1])
     end
-    from = '(' .. entry[1]
+    -- The events of an array have consecutive stamps. If they are alike, this passes over most of those that must go.
+    local count = math.floor(excess / (#record_of(entry) + 1))
+    local later = may_skip and count > 1 and first_entry(log_key, math.min(stamp + count, head.stamp), head.stamp)
+    may_skip = later and head.bytes - bytes_before(later) > retain_bytes
+    entry = may_skip and later or call('XRANGE', log_key, '(' .. entry[1], '+', 'COUNT', 1)[1]
   end
 end
 
@@ -67,6 +76,21 @@ local function plan_change(state_key, state, change)
     and call('ZRANGE', state_key, '[' .. prefix, '(' .. string.sub(prefix, 1, -2) .. ';', 'BYLEX')[1]
   local new = data ~= 'null' and prefix .. data
   return old, new, (state and state.bytes or 0) - (old and #old + 1 or 0) + (new and #new + 1 or 0)
+end
+
+-- Moves the head past one event. Returns the event's record, offset and stamp.
+local function next_record(head, ends, body)
+  local expected, expected_stamp = match(body, '^(%d+ (%d+) %d+ [01] %d+ )')
+  local time = expected and now - expected_stamp < MAX_EXPECTED_AGE and tonumber(expected_stamp) or now
+  local previous_stamp, bytes = digits(head.stamp), digits(head.bytes)
+  head.offset, head.stamp, head.ended = head.offset + 1, math.max(time, head.stamp + 1), ends
+  head.bytes = head.bytes + #body - #(expected or '')
+  local offset, stamp = digits(head.offset), digits(head.stamp)
+  local header = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' ' .. ends .. ' ' .. bytes .. ' '
+  if header == expected then
+    return body, offset, stamp
+  end
+  return header .. (expected and string.sub(body, #expected + 1) or body), offset, stamp
 end
 
 local function append(first_key, topic, first_event, last_event)
@@ -102,12 +126,8 @@ local function append(first_key, topic, first_event, last_event)
       if new and #new > #(old or '') and state_bytes + 1 > max_state_bytes then
         outcome = STATE_FULL
       else
-        local previous_stamp = digits(head.stamp)
-        head.offset, head.stamp, head.ended = head.offset + 1, math.max(now, head.stamp + 1), ends
-        local offset, stamp = digits(head.offset), digits(head.stamp)
-        local record = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' ' .. ends .. ' ' .. digits(head.bytes) .. ' ' .. body
+        local record, offset, stamp = next_record(head, ends, body)
         call('XADD', log_key, stamp .. '-' .. offset, 'r', record)
-        head.bytes = head.bytes + #body
         if key then
           call('SET', key, offset .. ' ' .. stamp, 'PX', key_ttl_ms)
         end
@@ -146,14 +166,14 @@ local function append(first_key, topic, first_event, last_event)
   end
   if #records > 0 then
     trim(log_key, head)
-    head.has_state = state and '1' or '0'
-    save_head(head_key, head, cursor_ttl_ms)
-    call('PEXPIRE', log_key, retention_ms)
+    head.has_state, head.kept_until = state and '1' or '0', math.floor(now / 1000) + log_ttl_ms
+    save_head(head_key, head, head_ttl_ms)
+    call('PEXPIRE', log_key, log_ttl_ms)
     if state then
       if state_changed or not state.summary then
         save_summary(state_key, head, state)
       end
-      call('PEXPIRE', state_key, cursor_ttl_ms)
+      call('PEXPIRE', state_key, head_ttl_ms)
     end
     -- Joining large records would cost more than a message for each.
     for _, message in ipairs(head.bytes - old_bytes > 65536 and records or { table.concat(records, '\n') }) do
@@ -163,7 +183,7 @@ local function append(first_key, topic, first_event, last_event)
   return table.concat(outcomes, '\n')
 end
 
-local answers, first_key, first_arg = {}, 1, 9
+local answers, first_key, first_arg = {}, 1, 10
 while first_arg < #ARGV do
   local last_arg = first_arg + 2 + 5 * tonumber(ARGV[first_arg + 2])
   -- A damaged key fails its own channel, and not those that happen to share the call.

@@ -5,12 +5,14 @@ use std::time::Duration;
 use redis::RedisResult;
 use segue_protocol::Position;
 
+use super::expected::ExpectedHead;
 use crate::{
     config::Retention,
     store::{
         Append, Appended, IDEMPOTENCY_WINDOW, NewEvent,
         ingest::Ticket,
         redis::{
+            command::ARGUMENT_OVERHEAD,
             features::Features,
             keys::ChannelKeys,
             multiplexer::Commands,
@@ -23,6 +25,17 @@ pub static APPEND: Script = Script::new(
     Flags::Writes,
     &[include_str!("head.lua"), include_str!("state.lua"), include_str!("append.lua")],
 );
+
+/// What the five arguments of an event take besides its body.
+const EVENT_OVERHEAD: usize = 5 * ARGUMENT_OVERHEAD;
+
+impl Retention {
+    /// A channel's keys get their lifetimes renewed, and its log is trimmed by age, once in this time and not for
+    /// each event. They are kept this much longer to make up for it.
+    pub(super) fn renewal_step(&self) -> Duration {
+        (self.age / 64).clamp(Duration::from_millis(1), Duration::from_secs(60))
+    }
+}
 
 /// What the appends of one call have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,13 +51,31 @@ pub struct PreparedAppend {
     pub keys: ChannelKeys,
     pub events: Vec<NewEvent>,
     pub options: AppendOptions,
+    /// What the script gets for each event: its body, with its expected header if the append is large.
+    pub bodies: Vec<String>,
 }
 
 impl PreparedAppend {
-    pub fn new(keys: ChannelKeys, append: Append) -> Self {
+    pub fn new(keys: ChannelKeys, append: Append, mut expected: Option<ExpectedHead>) -> Self {
         let Append { events, retention, only_if_idle, .. } = append;
         let valid_until = events.first().and_then(|event| Some(event.queued.as_ref()?.valid_until));
-        Self { keys, events, options: AppendOptions { retention, only_if_idle, valid_until } }
+        let bodies = events.iter().map(|event| {
+            let mut body = event.body.to_json();
+            if let Some(head) = &mut expected {
+                body.insert_str(0, &head.next_header(event.end, body.len()));
+            }
+            body
+        });
+        Self {
+            keys,
+            bodies: bodies.collect(),
+            events,
+            options: AppendOptions { retention, only_if_idle, valid_until },
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bodies.iter().map(String::len).sum()
     }
 }
 
@@ -71,36 +102,32 @@ pub async fn send<A: AsRef<PreparedAppend>>(
     }
 
     let AppendOptions { retention, only_if_idle, valid_until } = options;
-    let mut call = APPEND.command(features.scripting, &names);
-    call.arg(retention.events).arg(retention.bytes);
-    for duration in
-        [retention.age, retention.cursor_ttl, IDEMPOTENCY_WINDOW, only_if_idle.unwrap_or_default()]
-    {
-        call.arg(millis(duration));
+    let event_bytes = |append: &PreparedAppend| append.bytes() + EVENT_OVERHEAD * append.events.len();
+    let payload_bytes = channels.iter().copied().flatten().map(AsRef::as_ref).map(event_bytes).sum();
+    let mut call = APPEND.command(features.scripting, &names, payload_bytes);
+    call.number(retention.events).number(retention.bytes);
+    let [head_ttl, log_ttl] = [retention.cursor_ttl, retention.age].map(|ttl| ttl + retention.renewal_step());
+    for duration in [retention.age, head_ttl, log_ttl, IDEMPOTENCY_WINDOW, only_if_idle.unwrap_or_default()] {
+        call.number(millis(duration));
     }
-    call.arg(retention.state_bytes).arg(valid_until.unwrap_or(0));
+    call.number(retention.state_bytes).number(valid_until.unwrap_or(0));
 
     for (appends, (key_count, first_idempotency_key)) in channels.iter().zip(key_counts) {
-        call.arg(appends[0].as_ref().keys.topic()).arg(key_count).arg(events(appends).count());
+        call.text(appends[0].as_ref().keys.topic()).number(key_count).number(events(appends).count());
         let mut key_indices = first_idempotency_key..;
-        for event in events(appends) {
+        let bodies = appends.iter().flat_map(|append| &append.as_ref().bodies);
+        for (event, body) in events(appends).zip(bodies) {
             let key_index = event.idempotency_key.as_ref().and_then(|_| key_indices.next()).unwrap_or(0);
             let entry = event.queued.as_ref().map(|ticket| ticket.id.sortable()).unwrap_or_default();
-            let change = event.body.state_prefix().map(|key| {
-                format!(
-                    "{key}
-{}",
-                    event.body.data
-                )
-            });
-            call.arg(key_index)
-                .arg(entry)
-                .arg(event.end)
-                .arg(event.body.to_json())
-                .arg(change.unwrap_or_default());
+            let change = event.body.state_prefix().map(|key| format!("{key}\n{}", event.body.data));
+            call.number(key_index)
+                .text(entry)
+                .number(u8::from(event.end))
+                .text(body)
+                .text(change.unwrap_or_default());
         }
     }
-    APPEND.send(commands, features.scripting, &call).await?.read(|answers| {
+    APPEND.send(commands, features.scripting, call).await?.read(|answers| {
         (0..answers.array()?).map(|_| Some(String::from_utf8_lossy(answers.text()?).into())).collect()
     })
 }

@@ -12,7 +12,7 @@ local retain_events, retain_bytes, retention_ms, step_ms = ARGV[1] + 0, ARGV[2] 
 local log_ttl_ms, head_ttl_ms, key_ttl_ms = ARGV[5], ARGV[6], ARGV[7]
 local count, now = (#ARGV - 7) / 2, now_in_microseconds()
 local stamp = format('%d', now)
-local wanted_until = format('%d', (now - now % (step_ms * 1000)) / 1000 + step_ms + retention_ms)
+local needed_until = (now - now % 1000) / 1000 + retention_ms
 
 local answer = { now }
 for index = 1, count do
@@ -26,11 +26,13 @@ for index = 1, count do
   -- Digits of the same length compare as their numbers do.
   if offset and #previous_stamp == #stamp and previous_stamp < stamp
     and (total_bytes <= retain_bytes or total_bytes - floor <= retain_bytes) and not (key and try('GET', key)) then
-    local number, renews = offset + 1, kept_until ~= wanted_until
-    offset = format('%d', number)
+    -- More than a step to spare means that the retention has been shortened.
+    local number, spare_ms = offset + 1, kept_until - needed_until
+    local renews = spare_ms <= 0 or spare_ms > step_ms
+    offset, kept_until = format('%d', number), renews and format('%d', needed_until + step_ms) or kept_until
     local id = stamp .. '-' .. offset
     local record = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' 0 ' .. bytes .. ' ' .. body
-    local new_head = offset .. ' ' .. stamp .. ' ' .. born .. format(' 0 %d ', total_bytes) .. floor .. ' ' .. wanted_until .. ' 0'
+    local new_head = offset .. ' ' .. stamp .. ' ' .. born .. format(' 0 %d ', total_bytes) .. floor .. ' ' .. kept_until .. ' 0'
     -- The head goes first, since it can be put back and an entry cannot. Only a renewal may create the log.
     local added
     if renews then

@@ -9,7 +9,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use redis::RedisResult;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
     append::{self, AppendOptions, PreparedAppend},
@@ -29,6 +29,10 @@ const SMALL_ROUNDS_AT_ONCE: usize = 2;
 /// A call takes no further append once it has this much, which bounds how long it holds up Redis.
 const CALL_BYTES: usize = 128 << 10;
 const CALL_EVENTS: usize = 256;
+/// Appends of this size wait for each other before they join the queue, so that small ones overtake them.
+const BULKY_APPEND_BYTES: usize = 32 << 10;
+/// About two milliseconds of Redis's time. A larger append goes alone.
+const BULKY_BYTES_AT_ONCE: usize = 512 << 10;
 
 /// An append's outcomes, or an error that concerns only its channel.
 pub type Answer = Result<Vec<Appended>, String>;
@@ -44,19 +48,29 @@ impl AsRef<PreparedAppend> for QueuedAppend {
     }
 }
 
-pub struct Batcher(mpsc::Sender<QueuedAppend>);
+pub struct Batcher {
+    queue: mpsc::Sender<QueuedAppend>,
+    bulky_bytes: Semaphore,
+}
 
 impl Batcher {
     /// The future sends what is queued, for as long as it is polled.
     pub fn new(commands: Commands, features: Features) -> (Self, impl Future<Output = ()>) {
         let (queue, queued) = mpsc::channel(ROUND * ROUNDS_AT_ONCE);
-        (Self(queue), keep_sending(queued, commands, features))
+        (
+            Self { queue, bulky_bytes: Semaphore::new(BULKY_BYTES_AT_ONCE) },
+            keep_sending(queued, commands, features),
+        )
     }
 
     /// Gives `None` if the sending has stopped.
     pub async fn append(&self, prepared: Arc<PreparedAppend>) -> Option<RedisResult<Answer>> {
+        let _permit = match prepared.bytes() {
+            ..BULKY_APPEND_BYTES => None,
+            bytes => Some(self.bulky_bytes.acquire_many(bytes.min(BULKY_BYTES_AT_ONCE) as u32).await),
+        };
         let (reply, answer) = oneshot::channel();
-        self.0.send(QueuedAppend { prepared, reply }).await.ok()?;
+        self.queue.send(QueuedAppend { prepared, reply }).await.ok()?;
         answer.await.ok()
     }
 }
@@ -91,7 +105,7 @@ fn calls(round: impl Iterator<Item = QueuedAppend>, features: Features) -> Vec<C
     let mut calls = Vec::<Call>::new();
     // Nothing is stored for a caller that has given up.
     for waiting in round.filter(|waiting| !waiting.reply.is_closed()) {
-        let PreparedAppend { keys, events, options } = &*waiting.prepared;
+        let PreparedAppend { keys, events, options, .. } = &*waiting.prepared;
         let slot = features.is_sharded.then_some(keys.slot);
         let has_room = |call: &Call| call.events < CALL_EVENTS && call.bytes < CALL_BYTES;
         let open =
@@ -102,7 +116,7 @@ fn calls(round: impl Iterator<Item = QueuedAppend>, features: Features) -> Vec<C
         });
         let call = &mut calls[index];
         call.events += events.len();
-        call.bytes += events.iter().map(|event| event.body.data.get().len()).sum::<usize>();
+        call.bytes += waiting.prepared.bytes();
         call.waiting.push(waiting);
     }
     calls

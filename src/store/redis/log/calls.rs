@@ -5,12 +5,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use segue_protocol::Position;
 
-use super::{append::PreparedAppend, read::PageRead};
+use super::{
+    append::PreparedAppend,
+    expected::{ExpectedHead, is_large},
+    read::PageRead,
+};
 use crate::{
     config::Retention,
     store::{
         Append, Appended, Head, Log, Page, Read, Result, Span, StoreError,
         redis::{
+            keys::ChannelKeys,
             link::{Lane, Link},
             router::ERASURE_MARK,
             script::{Flags, Script, millis},
@@ -34,11 +39,25 @@ fn blame(channel: &str, error: StoreError) -> StoreError {
     }
 }
 
+impl RedisStore {
+    /// An error is left for the append to meet and report.
+    async fn expected_head(&self, keys: &ChannelKeys) -> Option<ExpectedHead> {
+        let attempt = |link: Arc<Link>| {
+            ExpectedHead::read(link.connection(Lane::Writes), link.features.scripting, keys)
+        };
+        self.client.on_primary(keys.slot, attempt).await.ok()?.0
+    }
+}
+
 #[async_trait]
 impl Log for RedisStore {
     async fn append(&self, append: Append) -> Result<Vec<Appended>> {
         let channel = append.channel.clone();
-        let prepared = &Arc::new(PreparedAppend::new(self.client.keys.channel(&channel), append));
+        let keys = self.client.keys.channel(&channel);
+        // Boxed, since few appends need it.
+        let expected =
+            if is_large(&append.events) { Box::pin(self.expected_head(&keys)).await } else { None };
+        let prepared = &Arc::new(PreparedAppend::new(keys, append, expected));
         let attempt = |link: Arc<Link>| async move { link.append(prepared.clone()).await };
         let (answer, link) = self.client.on_primary(prepared.keys.slot, attempt).await?;
         let outcomes = answer.map_err(|error| {

@@ -2,7 +2,7 @@
 --
 -- A channel's head is the text "<offset> <stamp> <born> <ended: 0 or 1> <bytes> <floor> <kept_until> <has_state: 0 or 1>".
 -- `bytes` counts all bodies so far, and `floor` is at most the bytes before the log's oldest entry. `kept_until` is
--- the millisecond until which `append_plain.lua` has made the log live, or 0 once another script has written the head.
+-- the millisecond until which an append has made the log live, or 0 once another script has written the head.
 -- The first release leaves out the last two fields.
 -- A log entry has the id <stamp>-<offset>, and the field `r` with its record:
 --   "<offset> <stamp> <previous stamp> <end: 0 or 1> <bytes of all earlier bodies> <body as one line of JSON>"
@@ -13,6 +13,11 @@ local call, format, match, tonumber = redis.call, string.format, string.match, t
 -- tostring would round these to 14 digits.
 local function digits(number)
   return format('%d', number)
+end
+
+-- Lua hashes every byte of each text that it is given or makes, so loading a large entry is costly.
+local function first_entry(log_key, first_stamp, last_stamp)
+  return call('XRANGE', log_key, digits(first_stamp), digits(last_stamp), 'COUNT', 1)[1]
 end
 
 local function position_of(entry)
@@ -48,8 +53,8 @@ local function new_head(log_key, now)
 end
 
 local function save_head(head_key, head, lifetime_ms)
-  local text = format('%d %d %d %s %d %d 0 %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
-    head.has_state)
+  local text = format('%d %d %d %s %d %d %d %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
+    head.kept_until or 0, head.has_state)
   call('SET', head_key, text, 'PX', lifetime_ms)
 end
 

@@ -1,10 +1,11 @@
 -- Reads a channel's head and some of its events at one instant.
 --
 -- The mode is 'create' (a head if there is none), 'renew' (the head's lifetime) or 'look' (write nothing).
--- The span is 'head', 'state', 'last', 'after', or 'count', which is 'after' but may leave the records to the caller.
+-- The span is 'head', 'state', 'newest', 'before' (the last N), 'after', or 'count', which is 'after' but may leave
+-- the records to the caller.
 -- Returns nil for a channel that does not exist, or else:
---   the head: offset, stamp, born, ended, the bytes of the state's members, and the stamp of the latest erasure
---   the records a line each, or for 'state' the members with commas between
+--   the head: offset, stamp, born, ended, the bytes of the state's members, the stamp of the latest erasure, and bytes
+--   the records a line each; for 'state' the members with commas between; for 'before' the start of one record
 --   the stamp of the last entry looked at, or 0 if the log has no more
 --   how many records were left out
 --   1 if a new empty head was given its lifetime, or else 0
@@ -12,6 +13,8 @@ local head_key, log_key, state_key = KEYS[1], KEYS[2], KEYS[3]
 local mode, new_head_threshold_ms = ARGV[1], tonumber(ARGV[2])
 -- From these indices on, ARGV has the least lifetime of such a head and the one that a renewal gives it.
 local NEW_AND_EMPTY, EMPTY, WITH_EVENTS = 3, 5, 7
+-- More than the five numbers that begin a record.
+local HEADER_BYTES = 80
 local span, from, max_events, max_bytes = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
 
 local stored = stored_head(head_key)
@@ -41,7 +44,7 @@ end
 
 local function answer(text, last_seen, left_out)
   local state_bytes, erased = state and state.bytes or 0, state and state.erased or 0
-  return { { head.offset, head.stamp, head.born, tonumber(head.ended), state_bytes, erased },
+  return { { head.offset, head.stamp, head.born, tonumber(head.ended), state_bytes, erased, head.bytes },
     text, last_seen, left_out, made_empty_head }
 end
 
@@ -49,54 +52,63 @@ if span == 'state' then
   return answer(state and state.summary and table.concat(call('ZRANGE', state_key, 1, -1), ',') or '', 0, 0)
 end
 
--- Ids are ordered by stamp and offsets rise with them, so an offset is found by halving.
-local function stamp_before_offset(wanted)
-  local low, high, probe = 0, head.stamp, 0
-  while low < high do
-    local entry = call('XRANGE', log_key, digits(probe + 1), '+', 'COUNT', 1)[1]
-    if not entry then
-      return high
+-- The oldest entry with this offset or a higher one. Ids are ordered by stamp, and offsets rise with them. Guessing
+-- that events came at an even pace needs few probes, and halving in between bounds their number if they did not.
+local function entry_at(wanted)
+  local low_offset, low_stamp, high_offset, high_stamp = 0, head.born, head.offset, head.stamp
+  local found, round = nil, 1
+  while low_stamp < high_stamp do
+    local even_pace = math.min(1, (wanted - low_offset) / math.max(1, high_offset - low_offset))
+    -- The second probe is for the oldest entry, since a trimmed log begins long after its channel was born.
+    local share = round % 2 == 1 and even_pace or round == 2 and 0 or 0.5
+    local probe = low_stamp + math.max(1, math.floor((high_stamp - low_stamp) * share + 0.5))
+    local entry, offset, stamp = first_entry(log_key, probe, high_stamp)
+    if entry then
+      offset, stamp = position_of(entry)
     end
-    local offset, stamp = position_of(entry)
     if offset == wanted then
-      return stamp - 1
-    elseif offset < wanted then
-      low = stamp
+      return entry
+    elseif entry and offset < wanted then
+      low_offset, low_stamp = offset, stamp
     else
-      high = probe
+      found, high_offset, high_stamp = entry or found, offset and offset - 1 or high_offset, probe - 1
     end
-    probe = math.floor((low + high) / 2)
+    round = round + 1
   end
-  return low
+  return found
 end
 
--- Counts the entries after `from`, which the node then fetches itself. Gives 0 if they are few, or more than a page.
-local function count_to_leave_out()
-  local first = from < head.stamp and call('XRANGE', log_key, digits(from + 1), '+', 'COUNT', 1)[1]
-  local count = first and head.offset - position_of(first) + 1 or 0
-  return count >= 16 and count <= max_events and head.bytes - bytes_before(first) < max_bytes and count or 0
+if span == 'before' then
+  local entry = entry_at(math.max(1, head.offset - from + 1))
+  return entry and answer(string.sub(record_of(entry), 1, HEADER_BYTES), select(2, position_of(entry)), 0) or answer('', 0, 0)
 end
 
-local records, last_seen, left_out = {}, 0, span == 'count' and count_to_leave_out() or 0
-if span ~= 'head' and left_out == 0 then
-  local after = span == 'last' and stamp_before_offset(head.offset - from + 1) or from
-  -- Sizes are unknown until read, so each step asks for what would fit if the rest are like the last.
-  local bytes, step = 0, 1
-  while after < head.stamp do
-    local entries = call('XRANGE', log_key, digits(after + 1), '+', 'COUNT', step)
-    for _, entry in ipairs(entries) do
-      records[#records + 1] = record_of(entry)
-      bytes = bytes + #records[#records]
-      if #records >= max_events or bytes >= max_bytes then
-        last_seen = select(2, position_of(entry))
-        break
-      end
-    end
-    if last_seen > 0 or #entries < step then
-      break
-    end
-    after = select(2, position_of(entries[step]))
-    step = math.min(64, max_events - #records, math.ceil((max_bytes - bytes) / (#records[#records] + 1)))
-  end
+local after = span == 'newest' and head.stamp - 1 or from
+local first = span ~= 'head' and after < head.stamp and first_entry(log_key, after + 1, head.stamp)
+if not first then
+  return answer('', 0, 0)
 end
-return answer(table.concat(records, '\n'), last_seen, left_out)
+
+-- The node fetches the entries itself if they are many, and no more than a page.
+local count = head.offset - position_of(first) + 1
+if span == 'count' and count >= 16 and count <= max_events and head.bytes - bytes_before(first) < max_bytes then
+  return answer('', 0, count)
+end
+
+-- Sizes are unknown until read, so each step asks for what would fit if the rest are like the last.
+local records, bytes, entries, step = {}, 0, { first }, 1
+while true do
+  for _, entry in ipairs(entries) do
+    records[#records + 1] = record_of(entry)
+    bytes = bytes + #records[#records]
+    if #records >= max_events or bytes >= max_bytes then
+      return answer(#records == 1 and records[1] or table.concat(records, '\n'), select(2, position_of(entry)), 0)
+    end
+  end
+  after = #entries == step and select(2, position_of(entries[step])) or head.stamp
+  if after >= head.stamp then
+    return answer(table.concat(records, '\n'), 0, 0)
+  end
+  step = math.min(64, max_events - #records, math.ceil((max_bytes - bytes) / (#records[#records] + 1)))
+  entries = call('XRANGE', log_key, digits(after + 1), '+', 'COUNT', step)
+end

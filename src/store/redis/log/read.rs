@@ -11,6 +11,7 @@ use crate::{
         empty_heads::{EmptyHeads, NEW_HEAD_THRESHOLD},
         log::{state_of, state_size},
         redis::{
+            command::Command,
             keys::ChannelKeys,
             multiplexer::{Commands, Reply},
             records,
@@ -36,6 +37,7 @@ static READ_ONLY: Script = Script::new(Flags::NoWrites, SOURCES);
 /// The answer of `read.lua`.
 struct Answer<'a> {
     head: Head,
+    total_bytes: u64,
     lines: &'a [u8],
     last_seen: u64,
     left_out: usize,
@@ -56,8 +58,16 @@ impl<'a> Answer<'a> {
             state_bytes: state_size(values.number()? as usize),
             erased: values.number()?,
         };
+        let total_bytes = values.number()?;
         let (lines, last_seen, left_out) = (values.text()?, values.number()?, values.number()? as usize);
-        Some(Some(Self { head, lines, last_seen, left_out, made_empty_head: values.number()? == 1 }))
+        Some(Some(Self {
+            head,
+            total_bytes,
+            lines,
+            last_seen,
+            left_out,
+            made_empty_head: values.number()? == 1,
+        }))
     }
 }
 
@@ -77,7 +87,7 @@ impl PageRead<'_> {
         let for_new_head = self.empty_heads.retention_for_new(self.read.retention, since_epoch());
         loop {
             let reply = self.run_script(for_new_head, may_leave_out).await?;
-            let Some(Answer { head, lines, last_seen, left_out, made_empty_head }) =
+            let Some(Answer { head, total_bytes, lines, last_seen, left_out, made_empty_head }) =
                 reply.read(Answer::read)?
             else {
                 return Ok(None);
@@ -86,9 +96,18 @@ impl PageRead<'_> {
                 self.empty_heads.count(for_new_head, since_epoch());
             }
             let stamp = head.position.stamp;
-            if self.read.span == Span::State {
-                let state = str::from_utf8(lines).ok().and_then(state_of);
-                return Ok(Some((Page { head, records: Vec::new(), state }, None)));
+            let more_after = (0 < last_seen && last_seen < stamp).then_some(last_seen);
+            let empty = Page::new(head, total_bytes, Vec::new());
+            match self.read.span {
+                Span::State => {
+                    let state = str::from_utf8(lines).ok().and_then(state_of);
+                    return Ok(Some((Page { state, ..empty }, None)));
+                }
+                Span::BeforeLast(_) => {
+                    let start = records::previous_of(lines).filter(|start| start.stamp < last_seen);
+                    return Ok(Some((Page { start, ..empty }, more_after.filter(|_| start.is_none()))));
+                }
+                _ => {}
             }
             let records = match left_out {
                 0 => in_order(records::parse(lines).collect(), after, stamp),
@@ -96,10 +115,7 @@ impl PageRead<'_> {
             };
             // Entries never change, so if all are still there they are what the script would have read.
             if records.len() >= left_out {
-                return Ok(Some((
-                    Page { head, records, state: None },
-                    (0 < last_seen && last_seen < stamp).then_some(last_seen),
-                )));
+                return Ok(Some((Page::new(head, total_bytes, records), more_after)));
             }
             may_leave_out = false;
         }
@@ -107,9 +123,9 @@ impl PageRead<'_> {
 
     /// Costs Redis a fifth of what the same entries do inside a script.
     async fn range(&self, after: u64, last: u64, count: usize) -> RedisResult<Vec<Record>> {
-        let mut range = redis::cmd("XRANGE");
-        range.arg(self.keys.log()).arg(after + 1).arg(last).arg("COUNT").arg(count);
-        self.commands.send(&range).await?.read(|entries| {
+        let mut range = Command::new("XRANGE", 256);
+        range.text(self.keys.log()).number(after + 1).number(last).text("COUNT").number(count);
+        self.commands.send(range.pack()).await?.read(|entries| {
             let count = entries.array()?;
             let mut found = Vec::with_capacity(count);
             found.extend((0..count).map_while(|_| entries.value()).filter_map(records::of_entry));
@@ -135,22 +151,25 @@ impl PageRead<'_> {
         may_leave_out: bool,
     ) -> RedisResult<Reply> {
         let mut call =
-            script.command(self.scripting, &[self.keys.head(), self.keys.log(), self.keys.state()]);
-        call.arg(mode).arg(millis(NEW_HEAD_THRESHOLD));
+            script.command(self.scripting, &[self.keys.head(), self.keys.log(), self.keys.state()], 0);
+        call.text(mode).number(millis(NEW_HEAD_THRESHOLD));
         let retention = self.read.retention;
         for (retention, has_events) in [(for_new_head, false), (retention, false), (retention, true)] {
             let lifetime = retention.head_lifetime(has_events);
-            call.arg(millis(lifetime)).arg(millis(lifetime + retention.renewal_margin()));
+            call.number(millis(lifetime)).number(millis(lifetime + retention.renewal_margin()));
         }
         match self.read.span {
-            Span::Head => call.arg("head"),
-            Span::State => call.arg("state"),
-            Span::After { stamp, events, bytes } => {
-                call.arg(if may_leave_out { "count" } else { "after" }).arg(stamp).arg(events).arg(bytes)
-            }
-            Span::FirstOfLast(count) => call.arg("last").arg(count.min(1 << 53)).arg(1).arg(1),
+            Span::Head => call.text("head"),
+            Span::State => call.text("state"),
+            Span::After { stamp, events, bytes } => call
+                .text(if may_leave_out { "count" } else { "after" })
+                .number(stamp)
+                .number(events)
+                .number(bytes),
+            Span::Newest => call.text("newest").number(0).number(1).number(1),
+            Span::BeforeLast(count) => call.text("before").number(count.min(1 << 53)),
         };
-        script.send(&self.commands, self.scripting, &call).await
+        script.send(&self.commands, self.scripting, call).await
     }
 }
 

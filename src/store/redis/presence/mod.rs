@@ -1,11 +1,16 @@
 //! Presence.
 
+mod members;
+
+use std::{fmt::Display, sync::Arc};
+
 use async_trait::async_trait;
-use serde::de::DeserializeOwned;
 use serde_json::{json, value::RawValue};
 
+use self::members::MembersRead;
 use super::{
     jobs,
+    link::{Lane, Link},
     script::{Flags, Script, millis},
     store::RedisStore,
 };
@@ -18,15 +23,13 @@ use crate::store::{
 /// A full Redis must not end leases. What this adds is bounded by the number of connections and by the job
 /// queue's own limit.
 static UPDATE: Script = Script::new(Flags::AllowOom, &[jobs::SHARED, include_str!("update.lua")]);
-static MEMBERS: Script = Script::new(Flags::NoWrites, &[include_str!("members.lua")]);
 
 fn member(key: &MemberKey) -> String {
     format!("{}\n{}", json!(*key.channel), json!(*key.sub))
 }
 
-fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|error| StoreError::lasting(format!("presence data in Redis is damaged: {error}")))
+fn damaged(cause: impl Display) -> StoreError {
+    StoreError::lasting(format!("presence data in Redis is damaged: {cause}"))
 }
 
 #[async_trait]
@@ -44,13 +47,16 @@ impl PresenceStore for RedisStore {
                 call.arg(member(key)).arg("");
             }
         });
-        parse(&answer.await?)
+        serde_json::from_str(&answer.await?).map_err(damaged)
     }
 
     async fn members(&self, channel: &str, known_version: Option<u64>) -> Result<Members> {
-        let answer = self.client.run_on_presence_and_jobs::<String>(&MEMBERS, |call| {
-            call.arg(json!(channel).to_string()).arg(known_version);
-        });
-        parse(&answer.await?)
+        let (slot, keys) = &self.client.keys.presence_and_jobs();
+        let attempt = |link: Arc<Link>| {
+            let (scripting, commands) = (link.features.scripting, link.connection(Lane::Reads));
+            MembersRead { keys, channel, known_version, scripting, commands }.members()
+        };
+        let (members, _) = self.client.on_primary(*slot, attempt).await?;
+        members.ok_or_else(|| damaged(format_args!("a member of {channel:?} is not JSON")))
     }
 }

@@ -1,0 +1,65 @@
+//! Writes a command straight in Redis's protocol. The client library collects the arguments and then copies them
+//! into that form, which holds up every publish behind a large one. So the commands that carry events are written here.
+
+use bytes::Bytes;
+
+/// Room for `*`, the number of arguments, and the line's end.
+const COUNT_BYTES: usize = 24;
+/// What an argument of some megabytes takes besides its text.
+pub const ARGUMENT_OVERHEAD: usize = 12;
+
+pub struct Command {
+    /// The number of arguments comes first and is known last, so this begins with room for it.
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Command {
+    pub fn new(name: &str, capacity: usize) -> Self {
+        let mut command = Self { bytes: Vec::with_capacity(COUNT_BYTES + capacity), count: 0 };
+        command.bytes.resize(COUNT_BYTES, 0);
+        command.text(name);
+        command
+    }
+
+    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        let (text, mut digits) = (text.as_ref(), itoa::Buffer::new());
+        for part in [b"$", digits.format(text.len()).as_bytes(), b"\r\n", text, b"\r\n"] {
+            self.bytes.extend_from_slice(part);
+        }
+        self.count += 1;
+        self
+    }
+
+    pub fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    pub fn pack(mut self) -> Bytes {
+        let (mut start, mut digits) = (COUNT_BYTES, itoa::Buffer::new());
+        for part in ["\r\n", digits.format(self.count), "*"] {
+            start -= part.len();
+            self.bytes[start..][..part.len()].copy_from_slice(part.as_bytes());
+        }
+        Bytes::from(self.bytes).slice(start..)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_command_is_packed_as_the_client_library_packs_it(arguments: Vec<(Vec<u8>, u64)>) {
+            let (mut ours, mut theirs) = (Command::new("SET", 0), redis::cmd("SET"));
+            for (text, number) in &arguments {
+                ours.text(text).number(*number);
+                theirs.arg(text).arg(number);
+            }
+            prop_assert_eq!(ours.pack(), theirs.get_packed_command());
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A client that asks for much, or takes nothing, gets little of the store's time.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::{
+    isolation::{PATIENT, metric, publish_sized, stalled, until_writes_stop},
+    support::*,
+};
+
+on_both_stores!(channels_with_full_pages_take_turns);
+
+const CHANNELS: [&str; 4] = ["a", "b", "c", "d"];
+const ALL_CHANNELS: &str = "channel=a&channel=b&channel=c&channel=d";
+const LARGE: usize = 250_000;
+
+async fn redis_figure(store: &Store, section: &str, prefix: &str) -> usize {
+    let info = store.command(&["INFO", section]).await;
+    let value = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
+    value.map_or(0, |value| value.trim().parse().unwrap())
+}
+
+#[tokio::test]
+async fn a_stalled_resumer_of_large_events_is_read_only_those_that_its_socket_begins_to_take() {
+    for (transport, from) in [(Transport::Ws, "last:5"), (Transport::Sse, "start")] {
+        let store = Store::redis().await;
+        let node = store.node(PATIENT).await;
+        for channel in CHANNELS {
+            publish_sized(&node, channel, 8, LARGE).await;
+        }
+        store.command(&["CONFIG", "RESETSTAT"]).await;
+        let _stalled = stalled(&node, transport, &format!("{ALL_CHANNELS}&from={from}")).await;
+        until_writes_stop(&node).await;
+        let sent = redis_figure(&store, "stats", "total_net_output_bytes:").await;
+        let delivered = metric(&node, "segue_deliveries_total").await as usize;
+        assert_eq!(sent / LARGE, delivered, "Redis sent {sent} bytes for from={from}");
+    }
+}
+
+async fn channels_with_full_pages_take_turns(store: Store) {
+    let node = store.node(PATIENT).await;
+    for channel in CHANNELS {
+        publish_sized(&node, channel, 8, LARGE).await;
+    }
+    for transport in TRANSPORTS {
+        let mut client = node.connect(transport, &format!("{ALL_CHANNELS}&from=start")).await;
+        let frames = client.frames(4 + 4 * 8).await;
+        let events: Vec<_> = frames.iter().filter(|frame| frame.kind() == "event").collect();
+        for channel in CHANNELS {
+            let offsets =
+                events.iter().filter(|event| event.channel() == channel).map(|event| event.offset());
+            assert!(offsets.eq(1..=8));
+            assert!(events[..8].iter().any(|event| event.channel() == channel), "{channel} had to wait");
+        }
+    }
+}
+
+#[tokio::test]
+async fn redis_is_given_the_records_of_a_large_array_whole_and_loads_few_to_trim_as_many() {
+    let store = Store::redis().await;
+    let node = store.node(&format!("--retain-bytes {}", 20 * LARGE)).await;
+    publish_sized(&node, "a", 24, LARGE).await;
+    let array = |count| json!(vec![json!({"channel": "a", "data": "x".repeat(LARGE)}); count]);
+    store.command(&["CONFIG", "RESETSTAT"]).await;
+    node.try_publish(array(16)).await.ok();
+    let loaded = redis_figure(&store, "commandstats", "cmdstat_xrange:calls=").await;
+    assert!((1..=6).contains(&loaded), "{loaded} entries were loaded to trim 16");
+
+    // The slow log shows the start of each argument.
+    store.command(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "1000"]).await;
+    node.try_publish(array(3)).await.ok();
+    let newest = store.command(&["XREVRANGE", "segue:v1:{a}:log", "+", "-", "COUNT", "3"]).await;
+    let first_record = newest.lines().last().unwrap();
+    let commands = store.command(&["SLOWLOG", "GET", "1000"]).await;
+    let mut script_calls =
+        commands.split("EVALSHA").skip(1).map(|call| call.split("127.0.0.1").next().unwrap());
+    assert!(script_calls.any(|call| call.contains(&first_record[..100])));
+}
+
+/// Sends the commands at once, and gives the time until all are accepted.
+async fn time_to_accept(ws: &mut Ws, commands: Vec<Value>) -> Duration {
+    let (began, mut unanswered) = (Instant::now(), commands.len());
+    for command in commands {
+        ws.send(command.to_string()).await;
+    }
+    while unanswered > 0 {
+        let frame = ws.frame().await;
+        assert_ne!(frame.kind(), "error", "{}", frame.text);
+        unanswered -= usize::from(frame.kind() == "ok");
+    }
+    began.elapsed()
+}
+
+#[tokio::test]
+async fn costly_commands_past_their_allowance_wait_a_second_and_are_not_refused() {
+    let store = Store::embedded();
+    let node = store.private_node(PATIENT).await;
+    let token = jwt::token(json!({"segue": {"publish": ["open:a"]}}));
+    let command = |kind| json!({"type": kind, "id": 1, "channel": "open:a"});
+    let visits = std::iter::repeat_n(["subscribe", "unsubscribe"].map(command), 351).flatten().collect();
+    let tokens = vec![json!({"type": "auth", "id": 1, "token": token}); 4];
+    let events = vec![json!({"type": "publish", "id": 1, "channel": "open:a", "data": "x".repeat(LARGE)}); 6];
+    for commands in [visits, tokens, events] {
+        let mut ws = node.ws(&format!("token={token}")).await;
+        let (kind, took) = (commands[0]["type"].clone(), time_to_accept(&mut ws, commands).await);
+        assert!(took >= Duration::from_secs(1), "{kind} took only {took:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_channels_lifetimes_are_renewed_once_in_a_while_and_at_once_for_another_retention() {
+    let store = Store::redis().await;
+    for (retention, seconds) in [("2h", 7200), ("1h", 3600), ("3h", 10_800)] {
+        let node = store.node(&format!("--retention {retention}")).await;
+        node.publish("a", 0).await;
+        let expires_at = store.command(&["PEXPIRETIME", "segue:v1:{a}:log"]).await;
+        let left: u64 = store.command(&["TTL", "segue:v1:{a}:log"]).await.trim().parse().unwrap();
+        assert!((seconds..=seconds + 60).contains(&left), "{left} s are left of {retention}");
+        node.publish("a", 1).await;
+        assert_eq!(store.command(&["PEXPIRETIME", "segue:v1:{a}:log"]).await, expires_at);
+    }
+}
