@@ -100,7 +100,7 @@ impl Readers {
         let (mut deferred, mut unfinished, mut after_page) = (None, None, None);
 
         'channels: for slot in (self.first..self.first + count).map(|slot| slot % count) {
-            let waits_for_full_page = self.waits_for_full_page(slot);
+            let waits_for_full_page = fetches > 0 && self.waits_for_full_page(slot);
             let (reader, progress) = (&mut self.readers[slot], &mut subscriptions[slot].progress);
             let had_page = reader.is_fetching();
             (sink.slot, sink.began_at) = (slot, reader.began_at());

@@ -57,7 +57,7 @@ impl Origin {
         }
     }
 
-    /// What to read in order to find the place, which is then `EntryPage::start`.
+    /// What to read in order to find the place, which is then the page's `start`.
     pub(super) fn span(self) -> Span {
         match self {
             Self::From(StartAt::Last(count @ 1..)) => Span::BeforeLast(count),
@@ -339,8 +339,12 @@ impl Reader {
             progress.deliver(entry, sink);
         }
         drop(tail);
+        if position == head {
+            return Ok(Pause::Waiting);
+        }
+        self.asker = Asker::Reading;
         // Most channels have one reader, and nobody else would use the events that it has had.
-        if position != head && self.channel.readers.load(Relaxed) == 1 {
+        if self.channel.readers.load(Relaxed) == 1 {
             self.channel.tail.write().drop_through(head);
         }
         Ok(Pause::Waiting)

@@ -42,7 +42,7 @@ pub enum ReadSize {
     Large,
     /// The same, of a channel whose pages are full.
     Full,
-    /// The same, for a subscriber that has not taken a page yet. Asking for one costs a client nothing, so these run
+    /// The same, for a subscriber that has taken no event yet. Asking for a page costs a client nothing, so these run
     /// one at a time with rests in between.
     FullForNewcomer,
 }

@@ -164,10 +164,6 @@ impl<D: Dialect> Session<D> {
         self.send(&ServerFrame::Gap(Gap::new(&ended.channel, GapReason::Reset, position_of(&ended))), now);
     }
 
-    fn slot_of(&self, channel: &str) -> Option<usize> {
-        self.subscriptions.iter().position(|subscription| *subscription.channel == *channel)
-    }
-
     /// Only a subscriber may read a channel. Its subscription has passed the grants and the limit on new channels.
     fn subscribed_to(&self, channel: &str) -> Result<String, Refusal> {
         let refusal = || Refusal::new(Code::Forbidden, "subscribe to the channel before reading it");

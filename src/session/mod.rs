@@ -294,8 +294,9 @@ impl<D: Dialect> Session<D> {
             // No command starts while the client takes no answers, so answers cannot pile up.
             match self.commands.as_mut().filter(|_| !self.outbox.is_blocked())?.start_next()? {
                 Ok(Action::Frame(ClientFrame::Unsubscribe(command))) => {
-                    self.subscriptions.retain(|subscription| *subscription.channel != command.channel);
-                    self.changed = true;
+                    if let Some(slot) = self.slot_of(&command.channel) {
+                        self.remove(slot);
+                    }
                     self.commands.as_mut()?.finish();
                     self.send(&ServerFrame::Ok(Accepted::new(command.id)), now);
                 }
@@ -381,6 +382,10 @@ impl<D: Dialect> Session<D> {
             let dropped = self.remove(slot);
             self.refuse_channel(&dropped.channel, now);
         }
+    }
+
+    fn slot_of(&self, channel: &str) -> Option<usize> {
+        self.subscriptions.iter().position(|subscription| *subscription.channel == *channel)
     }
 
     fn remove(&mut self, slot: usize) -> Subscription {

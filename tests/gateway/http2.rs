@@ -3,6 +3,10 @@
 use futures::future::join_all;
 use hyper::Request as Http2Request;
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::support::jwt::token;
 use crate::support::tls::{EventStream, Http2};
@@ -139,6 +143,20 @@ async fn a_client_that_is_late_in_a_drain_learns_which_requests_it_may_repeat() 
         assert!(received.ends_with(&goaway), "{received:?}");
     }
     node.exits(0).await;
+}
+
+#[tokio::test]
+async fn what_a_client_sends_after_the_last_goaway_causes_no_reset() {
+    let node = Store::embedded().node("--header-timeout 200ms").await;
+    let mut socket = TcpStream::connect(node.address()).await.unwrap();
+    socket.write_all(PREFACE).await.unwrap();
+    let mut received = Vec::new();
+    within("the node's close", socket.read_to_end(&mut received)).await.unwrap();
+    assert!(received.ends_with(&frame(GOAWAY, 0, 0, &[0; 8])), "{received:?}");
+    // A closed socket answers the first of these with a reset, which fails the next.
+    for _ in 0..10 {
+        socket.write_all(&frame(HEADERS, END_HEADERS, 1, &head(0x83, "/v1/publish"))).await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -185,7 +185,7 @@ impl World {
             Span::After { stamp, .. } => {
                 records.filter(|record| record.position.stamp > stamp).take(2).collect()
             }
-            Span::Newest => records.last().into_iter().collect(),
+            Span::Newest => records.rev().take(1).collect(),
         };
         let first_of_last = match read.span {
             Span::BeforeLast(count) => log.records.get(log.records.len().saturating_sub(count as usize)),

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde_bytes::ByteBuf;
-use serde_json::value::RawValue;
 
 use crate::{
     hub::{Encoding, Entry, LiveFrame, Snapshot},
@@ -18,45 +16,41 @@ pub fn event_json(entry: &Entry) -> &[u8] {
     entry.encoded(Encoding::Json, || encode_event(entry))
 }
 
-/// The protocol's `Event`, borrowed from an entry. Making the owned one took longer than writing it.
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "event")]
-struct EventFrame<'a> {
-    channel: &'a str,
-    offset: u64,
-    cursor: &'a str,
-    time: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    event: Option<&'a str>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    end: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sub: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    idempotency_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    data: &'a RawValue,
-}
-
+/// Writes what the protocol's `Event` would. Only texts go through serde, whose handling of the names and the cursor
+/// was a tenth of the cost of a resume.
 #[inline(never)]
 fn encode_event(entry: &Entry) -> Vec<u8> {
     let Body { event, sub, idempotency_key, key, data } = &entry.body;
-    let frame = EventFrame {
-        channel: &entry.channel,
-        offset: entry.position.offset,
-        cursor: entry.cursor.as_str(),
-        time: entry.position.stamp / 1000,
-        event: event.as_deref(),
-        end: entry.end,
-        sub: sub.as_deref(),
-        idempotency_key: idempotency_key.as_deref(),
-        key: key.as_deref(),
-        data,
-    };
-    let mut json = Vec::with_capacity(entry.frame_bytes());
-    serde_json::to_writer(&mut json, &frame).expect("a frame holds only text, integers and valid JSON");
-    json
+    let mut json = FrameWriter(Vec::with_capacity(entry.frame_bytes()));
+    json.raw(r#"{"type":"event""#).text(r#","channel":"#, Some(&entry.channel));
+    json.raw(r#","offset":"#).number(entry.position.offset);
+    json.raw(r#","cursor":""#).raw(entry.cursor.as_bytes());
+    json.raw(r#"","time":"#).number(entry.position.stamp / 1000);
+    json.text(r#","event":"#, event.as_deref()).raw(if entry.end { r#","end":true"# } else { "" });
+    json.text(r#","sub":"#, sub.as_deref()).text(r#","idempotency_key":"#, idempotency_key.as_deref());
+    json.text(r#","key":"#, key.as_deref()).raw(r#","data":"#).raw(data.get()).raw("}");
+    json.0
+}
+
+struct FrameWriter(Vec<u8>);
+
+impl FrameWriter {
+    fn raw(&mut self, json: impl AsRef<[u8]>) -> &mut Self {
+        self.0.extend_from_slice(json.as_ref());
+        self
+    }
+
+    fn number(&mut self, number: u64) -> &mut Self {
+        self.raw(itoa::Buffer::new().format(number))
+    }
+
+    /// Without a text, the name is left out too.
+    fn text(&mut self, name: &str, text: Option<&str>) -> &mut Self {
+        if let Some(text) = text {
+            serde_json::to_writer(&mut self.raw(name).0, text).expect("any text can be written as JSON");
+        }
+        self
+    }
 }
 
 /// The same for permessage-deflate.
@@ -96,6 +90,7 @@ pub fn snapshot_json(snapshot: &Arc<Snapshot>) -> Payload<'_> {
 mod tests {
     use proptest::{option, prelude::*};
     use segue_protocol::{Position, ServerFrame};
+    use serde_json::value::RawValue;
     use tokio::time::Instant;
 
     use super::*;

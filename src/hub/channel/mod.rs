@@ -49,7 +49,7 @@ type ReadResult = Result<FetchedPage, Refusal>;
 /// Whom a read is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Asker {
-    /// A subscriber that has not taken a page of this channel yet, and so may never read at all.
+    /// A subscriber that has taken no event of this channel yet, and so may never read at all.
     Newcomer,
     Reading,
 }

@@ -80,7 +80,10 @@ end
 
 if span == 'before' then
   local entry = entry_at(math.max(1, head.offset - from + 1))
-  return entry and answer(string.sub(record_of(entry), 1, HEADER_BYTES), select(2, position_of(entry)), 0) or answer('', 0, 0)
+  if not entry then
+    return answer('', 0, 0)
+  end
+  return answer(string.sub(record_of(entry), 1, HEADER_BYTES), select(2, position_of(entry)), 0)
 end
 
 local after = span == 'newest' and head.stamp - 1 or from
