@@ -52,10 +52,12 @@ pub async fn run(options: &Bench) -> Result<ExitCode> {
 
     let mut outcomes = Vec::new();
     print(&format!("{}\n\n", conditions(options)));
-    for row in rows {
-        measure_row(options, row, &mut outcomes).await;
+    for rows in rows.chunk_by(|row, next| row.is_compared_with(next)) {
+        measure_rows(options, rows, &mut outcomes).await;
         // Row by row, so that an interrupted benchmark leaves what it has.
-        print(&report::row_table(row, &row.targets(&options.targets), &outcomes));
+        for row in rows {
+            print(&report::row_table(row, &row.targets(&options.targets), &outcomes));
+        }
         save(options, &outcomes)?;
     }
     print(&report::goal_table(&outcomes));
@@ -99,12 +101,15 @@ fn conditions(options: &Bench) -> String {
     text
 }
 
-async fn measure_row(options: &Bench, row: &Row, outcomes: &mut Vec<Outcome>) {
-    let mut targets = row.targets(&options.targets);
+/// All of the rows' targets take turns, so that a machine whose speed drifts favours none.
+async fn measure_rows(options: &Bench, rows: &[&Row], outcomes: &mut Vec<Outcome>) {
+    let mut turns: Vec<_> = (rows.iter())
+        .flat_map(|&row| row.targets(&options.targets).into_iter().map(move |target| (row, target)))
+        .collect();
     let mut filled = HashMap::new();
-    let runs = if row.group == "leaks" { 1 } else { options.runs };
+    let runs = if rows[0].group == "leaks" { 1 } else { options.runs };
     for number in 1..=runs {
-        for &target in &targets {
+        for &(row, target) in &turns {
             let start = Instant::now();
             let mut outcome = Outcome {
                 row: row.name,
@@ -128,20 +133,20 @@ async fn measure_row(options: &Bench, row: &Row, outcomes: &mut Vec<Outcome>) {
             outcomes.push(outcome);
         }
         // No target always goes first.
-        targets.rotate_left(1);
+        turns.rotate_left(1);
     }
 }
 
 async fn measure(
     options: &Bench,
     row: &Row,
-    filled: &mut HashMap<Target, (BenchStore, Backlog)>,
+    filled: &mut HashMap<(&'static str, Target), (BenchStore, Backlog)>,
     outcome: &mut Outcome,
 ) -> Result<()> {
     let target = outcome.target;
     let (connections, channels) = (options.scaled(row.connections), options.scaled(row.channels));
     let fresh;
-    let (store, backlog) = match (row.work, filled.entry(target)) {
+    let (store, backlog) = match (row.work, filled.entry((row.name, target))) {
         (Work::Resume { events }, Entry::Vacant(entry)) => {
             let store = BenchStore::start(target).await?;
             let filler = BenchRun::start(options, target, row.feature, &store, channels).await?;

@@ -1,5 +1,7 @@
 //! What is measured, and on which servers.
 
+use std::mem::discriminant;
+
 use super::target::Feature;
 use super::target::Target::{
     self, BothCores, Bun, Centrifugo, Embedded, Floor, Nchan, Segue, SegueCentrifuge, Socketio,
@@ -34,6 +36,11 @@ pub struct Row {
 impl Row {
     const fn with(self, feature: Feature) -> Self {
         Self { feature: Some(feature), ..self }
+    }
+
+    /// Whether the two are the same work at different sizes.
+    pub fn is_compared_with(&self, other: &Self) -> bool {
+        [self.group, other.group] == ["growth"; 2] && discriminant(&self.work) == discriminant(&other.work)
     }
 
     /// The targets in `asked_for` that can do this row. If none was asked for, the row's default targets.

@@ -18,6 +18,7 @@ local STORED, DUPLICATE, REFUSED, STATE_FULL = '0 ', '1 ', '2 0 0', '3 0 0'
 local REFUSALS_TTL_MS = 48 * 3600 * 1000
 -- How many microseconds a stamp that the node has chosen may lie in the past.
 local MAX_EXPECTED_AGE = 1000000
+local first_byte, OPENING_BRACE = string.byte, 123
 
 -- A script that stops halfway is not undone, so an ACL that would stop it is found before the first write.
 for _, write in ipairs({
@@ -80,17 +81,20 @@ end
 
 -- Moves the head past one event. Returns the event's record, offset and stamp.
 local function next_record(head, ends, body)
-  local expected, expected_stamp = match(body, '^(%d+ (%d+) %d+ [01] %d+ )')
+  local expected, expected_stamp
+  if first_byte(body) ~= OPENING_BRACE then
+    expected, expected_stamp = match(body, '^(%d+ (%d+) %d+ [01] %d+ )')
+  end
   local time = expected and now - expected_stamp < MAX_EXPECTED_AGE and tonumber(expected_stamp) or now
   local previous_stamp, bytes = digits(head.stamp), digits(head.bytes)
   head.offset, head.stamp, head.ended = head.offset + 1, math.max(time, head.stamp + 1), ends
   head.bytes = head.bytes + #body - #(expected or '')
   local offset, stamp = digits(head.offset), digits(head.stamp)
-  local header = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' ' .. ends .. ' ' .. bytes .. ' '
-  if header == expected then
-    return body, offset, stamp
+  local record = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' ' .. ends .. ' ' .. bytes .. ' ' .. (expected and '' or body)
+  if expected then
+    record = record == expected and body or record .. string.sub(body, #expected + 1)
   end
-  return header .. (expected and string.sub(body, #expected + 1) or body), offset, stamp
+  return record, offset, stamp
 end
 
 local function append(first_key, topic, first_event, last_event)
