@@ -16,8 +16,8 @@ pub fn event_json(entry: &Entry) -> &[u8] {
     entry.encoded(Encoding::Json, || encode_event(entry))
 }
 
-/// Writes what the protocol's `Event` would. Only texts go through serde, whose handling of the names and the cursor
-/// was a tenth of the cost of a resume.
+/// Writes what the protocol's `Event` would. Only texts go through serde, which would also scan every name and the
+/// cursor for characters to escape.
 #[inline(never)]
 fn encode_event(entry: &Entry) -> Vec<u8> {
     let Body { event, sub, idempotency_key, key, data } = &entry.body;

@@ -34,7 +34,7 @@ use crate::{
 /// The memory that the entries of a full page take, at least.
 const FULL_PAGE_BYTES: usize = 256 << 10;
 /// A few events of this size fill a page.
-const LARGE_EVENT_BYTES: usize = 32 << 10;
+const PAGE_FILLING_EVENT_BYTES: usize = 32 << 10;
 
 /// What all of a node's channels have in common.
 pub struct Common {
@@ -214,7 +214,7 @@ impl Channel {
         let creation =
             if self.is_admitted.load(Relaxed) { Creation::Unlimited } else { Creation::RateLimited };
         let page = permit.read(&self.name, &self.policy(), span, creation).await?;
-        let is_full = page.bytes >= FULL_PAGE_BYTES || page.mean_event_bytes >= LARGE_EVENT_BYTES;
+        let is_full = page.bytes >= FULL_PAGE_BYTES || page.mean_event_bytes >= PAGE_FILLING_EVENT_BYTES;
         if is_full || matches!(span, Span::After { .. } | Span::State) {
             self.has_full_pages.store(is_full, Relaxed);
         }

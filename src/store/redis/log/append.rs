@@ -35,6 +35,11 @@ impl Retention {
     pub(super) fn renewal_step(&self) -> Duration {
         (self.age / 64).clamp(Duration::from_millis(1), Duration::from_secs(60))
     }
+
+    /// What a renewal gives a channel's head, and its log. Each script relies on the other's renewals.
+    pub(super) fn renewed_lifetimes(&self) -> [Duration; 2] {
+        [self.cursor_ttl, self.age].map(|lifetime| lifetime + self.renewal_step())
+    }
 }
 
 /// What the appends of one call have in common.
@@ -106,7 +111,7 @@ pub async fn send<A: AsRef<PreparedAppend>>(
     let payload_bytes = channels.iter().copied().flatten().map(AsRef::as_ref).map(event_bytes).sum();
     let mut call = APPEND.command(features.scripting, &names, payload_bytes);
     call.number(retention.events).number(retention.bytes);
-    let [head_ttl, log_ttl] = [retention.cursor_ttl, retention.age].map(|ttl| ttl + retention.renewal_step());
+    let [head_ttl, log_ttl] = retention.renewed_lifetimes();
     for duration in [retention.age, head_ttl, log_ttl, IDEMPOTENCY_WINDOW, only_if_idle.unwrap_or_default()] {
         call.number(millis(duration));
     }

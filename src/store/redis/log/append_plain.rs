@@ -7,7 +7,7 @@ use super::{append::PreparedAppend, expected::is_large};
 use crate::{
     config::Retention,
     store::{
-        IDEMPOTENCY_WINDOW, NewEvent,
+        IDEMPOTENCY_WINDOW,
         redis::{
             features::Features,
             multiplexer::Commands,
@@ -18,11 +18,11 @@ use crate::{
 
 pub static APPEND_PLAIN: Script = Script::new(Flags::Writes, &[include_str!("append_plain.lua")]);
 
-/// The append's only event, if the script can take it.
-pub fn plain_event(append: &PreparedAppend) -> Option<&NewEvent> {
-    let [event] = &append.events[..] else { return None };
-    let is_plain = !event.end && event.queued.is_none() && event.body.key.is_none();
-    (is_plain && append.options.only_if_idle.is_none() && !is_large(&append.events)).then_some(event)
+/// Whether the script can take the append.
+pub fn is_plain(append: &PreparedAppend) -> bool {
+    let [event] = &append.events[..] else { return false };
+    let is_plain_event = !event.end && event.queued.is_none() && event.body.key.is_none();
+    is_plain_event && append.options.only_if_idle.is_none() && !is_large(&append.events)
 }
 
 /// Gives a position for each append that was stored. The others are left for `append.lua`.
@@ -40,12 +40,10 @@ pub async fn send(
         Some(append.keys.idempotency(append.events[0].idempotency_key.as_ref()?, features.braces))
     }));
     let body_bytes = appends().map(PreparedAppend::bytes).sum();
-    let (mut call, step) =
-        (APPEND_PLAIN.command(features.scripting, &names, body_bytes), retention.renewal_step());
+    let mut call = APPEND_PLAIN.command(features.scripting, &names, body_bytes);
+    let [head_ttl, log_ttl] = retention.renewed_lifetimes();
     call.number(retention.events).number(retention.bytes);
-    for duration in
-        [retention.age, step, retention.age + step, retention.cursor_ttl + step, IDEMPOTENCY_WINDOW]
-    {
+    for duration in [retention.age, retention.renewal_step(), log_ttl, head_ttl, IDEMPOTENCY_WINDOW] {
         call.number(millis(duration));
     }
     for append in appends() {

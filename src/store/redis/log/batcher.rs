@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
     append::{self, AppendOptions, PreparedAppend},
-    append_plain::{self, plain_event},
+    append_plain,
 };
 use crate::store::{
     Appended,
@@ -129,7 +129,7 @@ impl Call {
         let Self { options, mut waiting, .. } = self;
         waiting.sort_by(|a, b| a.prepared.keys.cmp(&b.prepared.keys));
         let is_plain: Vec<_> = (by_channel(&waiting))
-            .flat_map(|same| same.iter().map(|one| same.len() == 1 && plain_event(&one.prepared).is_some()))
+            .flat_map(|same| same.iter().map(|one| same.len() == 1 && append_plain::is_plain(&one.prepared)))
             .collect();
         let mut is_plain = is_plain.into_iter();
         let others = waiting.extract_if(.., |_| is_plain.next() != Some(true)).collect();

@@ -56,8 +56,7 @@ impl ExpectedHead {
     /// Moves past one event, and gives the header of its record.
     pub fn next_header(&mut self, end: bool, body_bytes: usize) -> String {
         let Self { position: previous, bytes, now } = *self;
-        let Position { offset, stamp } =
-            Position { offset: previous.offset + 1, stamp: now.max(previous.stamp + 1) };
+        let (offset, stamp) = (previous.offset + 1, now.max(previous.stamp + 1));
         (self.position, self.bytes) = (Position { offset, stamp }, bytes + body_bytes as u64);
         format!("{offset} {stamp} {} {} {bytes} ", previous.stamp, u8::from(end))
     }
