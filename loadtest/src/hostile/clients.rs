@@ -19,7 +19,7 @@ use crate::protocols::Protocols;
 use crate::wire::text_frame;
 
 /// 4.16 MB, just under the default `max_body_bytes`.
-static LARGEST_BODY: LazyLock<String> = LazyLock::new(|| large_events("hostile:bulk", 16));
+pub static LARGEST_BODY: LazyLock<String> = LazyLock::new(|| large_events("hostile:bulk", 16));
 const PAUSE_BETWEEN_LARGEST_BODIES: Duration = Duration::from_secs(2);
 /// A slow body is given up after this many bytes, which take two seconds.
 const SLOW_BODY_BYTES: usize = 20;
@@ -29,6 +29,7 @@ const FLOOD_INTERVAL: Duration = Duration::from_millis(50);
 const STALLED_AUTH_FRAMES: usize = 30;
 const STALLED_PUBLISHES: usize = 5;
 const CLIENT_EVENT_BYTES: usize = 200_000;
+static CLIENT_EVENT_DATA: LazyLock<String> = LazyLock::new(|| "x".repeat(CLIENT_EVENT_BYTES));
 
 /// Makes hostile clients for one node.
 #[derive(Clone)]
@@ -122,15 +123,15 @@ impl HostileClients {
 
     /// Publishes large events to a channel that it follows, so its own events block its socket mid-command.
     async fn stall_in_publish(&self, number: usize) -> Result<Misbehaving> {
-        let (channel, data) = (format!("hostile:own:{number}"), "x".repeat(CLIENT_EVENT_BYTES));
-        let publish = |id| format!(r#"{{"type":"publish","id":{id},"channel":"{channel}","data":"{data}"}}"#);
-        let frames: Vec<_> = (0..STALLED_PUBLISHES).map(|id| text_frame(&publish(id))).collect();
+        let (channel, data) = (format!("hostile:own:{number}"), &*CLIENT_EVENT_DATA);
+        let frame =
+            text_frame(&format!(r#"{{"type":"publish","id":1,"channel":"{channel}","data":"{data}"}}"#));
         let query = format!("channel={channel}&token={}", self.keys.token(&format!("publisher-{number}"))?);
         let mut socket = RawSocket::websocket(&self.node, &query, &[]).await?;
         socket.expect(SUBSCRIBED).await?;
         // The node may stop reading before the last frame, so sending is not part of connecting.
         Ok(async move {
-            for frame in frames {
+            for _ in 0..STALLED_PUBLISHES {
                 socket.send(&frame).await?;
             }
             pending().await

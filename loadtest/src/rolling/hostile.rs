@@ -1,7 +1,7 @@
 //! The hostile clients of a rolling deploy: a swarm for each node, renewed when the node is replaced.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,7 +10,7 @@ use segue_rig::{Gateway, GatewayCommand};
 use tokio::time::timeout;
 
 use crate::hostile::behaviour::{Behaviour, scaled};
-use crate::hostile::clients::HostileClients;
+use crate::hostile::clients::{HostileClients, LARGEST_BODY};
 use crate::hostile::fixtures::{FULL_ROOM_MEMBERS, Fixtures, replay_as_newcomer};
 use crate::hostile::keys::Keys;
 use crate::hostile::swarm::{SharedAttempts, Swarm};
@@ -42,6 +42,8 @@ impl Swarms {
         let size = |count| scaled(count, scale.min(1.0));
         let fixtures = Fixtures { backlogs: size(BACKLOGS), room_members: size(FULL_ROOM_MEMBERS) };
         fixtures.store(gateway, &keys).await?;
+        // Making it during the run would hold up the audited clients, which share the tester's threads.
+        LazyLock::force(&LARGEST_BODY);
         Ok(Self {
             keys,
             protocols,
