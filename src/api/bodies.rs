@@ -89,7 +89,7 @@ impl Bodies {
                 return Err(too_slow());
             }
             if length > bytes.capacity() {
-                let capacity = length.next_power_of_two().min(size);
+                let capacity = room_for(length).min(size);
                 if capacity > UNBUDGETED_BYTES {
                     let (share, asked_at) = (share.get_or_insert_with(|| budget.share(size)), Instant::now());
                     timeout_at(room_deadline, share.grow_to(capacity))
@@ -106,6 +106,11 @@ impl Bodies {
         }
         Ok((bytes, share))
     }
+}
+
+/// Each growth copies the body into fresh memory, so a sender that has shown this much gets larger steps.
+fn room_for(length: usize) -> usize {
+    length.next_power_of_two() * if length > MAX_MEDIUM_BYTES { 4 } else { 1 }
 }
 
 fn too_slow() -> Refusal {

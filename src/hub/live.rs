@@ -293,7 +293,7 @@ impl Live {
             *number == self.changes.count || (worth_keeping && self.changes.after(*number).is_some())
         });
         reusable.unwrap_or_else(|| {
-            let frame = encode(Presence::snapshot(channel, roster.members.values().cloned().collect()), 0);
+            let frame = presence_frame(snapshot_json(channel, &roster.members), 0);
             cache.lease.resize(frame.bytes());
             cache.latest.insert((frame, self.changes.count)).clone()
         })
@@ -301,13 +301,55 @@ impl Live {
 }
 
 fn encode(frame: Presence, applies_to: u64) -> Arc<LiveFrame> {
-    let json = ServerFrame::Presence(frame).to_json().into();
+    presence_frame(ServerFrame::Presence(frame).to_json(), applies_to)
+}
+
+/// Writes what the protocol's `Presence` would. That needs a copy of every member, and grows its text by doubling,
+/// which for a large room takes five times the frame's size in fresh memory.
+fn snapshot_json(channel: &str, members: &BTreeMap<String, Member>) -> String {
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "presence")]
+    struct Snapshot<'a> {
+        channel: &'a str,
+        snapshot: bool,
+        joined: Vec<&'a Member>,
+        left: [(); 0],
+    }
+    const ROOM_FOR_NAMES: usize = 20;
+    let info_bytes = |member: &Member| member.info.as_ref().map_or(0, |info| info.get().len());
+    let bytes: usize =
+        members.values().map(|member| member.sub.len() + info_bytes(member) + ROOM_FOR_NAMES).sum();
+    let mut json = Vec::with_capacity(bytes + channel.len() + 4 * ROOM_FOR_NAMES);
+    let frame = Snapshot { channel, snapshot: true, joined: members.values().collect(), left: [] };
+    serde_json::to_writer(&mut json, &frame).expect("a frame holds only text and valid JSON");
+    String::from_utf8(json).expect("JSON is UTF-8")
+}
+
+fn presence_frame(json: String, applies_to: u64) -> Arc<LiveFrame> {
     Arc::new(LiveFrame {
         kind: "presence",
-        json,
+        json: json.into(),
         sender: None,
         applies_to,
         created_at: Instant::now(),
         encodings: Default::default(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_snapshot_is_written_as_the_protocol_writes_it(channel: String, infos: BTreeMap<String, Option<String>>) {
+            let member = |sub, info: &Option<_>| Member::new(sub, info.as_ref().map(|info| to_raw_value(info).unwrap()));
+            let members: BTreeMap<_, _> = infos.iter().map(|(sub, info)| (sub.clone(), member(sub, info))).collect();
+            let frame = ServerFrame::Presence(Presence::snapshot(&channel, members.values().cloned().collect()));
+            prop_assert_eq!(snapshot_json(&channel, &members), frame.to_json());
+        }
+    }
 }
