@@ -58,7 +58,7 @@ impl Body {
     }
 
     pub(super) fn to_json(&self) -> String {
-        // With room for the usual fields and a record's header, since growing would copy all of `data` again.
+        // With room for the usual fields, since growing would copy all of `data` again.
         let mut json = Vec::with_capacity(self.data.get().len() + 192);
         serde_json::to_writer(&mut json, self).expect("a body holds only text and valid JSON");
         String::from_utf8(json).expect("JSON is UTF-8")

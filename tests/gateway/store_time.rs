@@ -57,7 +57,7 @@ async fn channels_with_full_pages_take_turns(store: Store) {
 }
 
 #[tokio::test]
-async fn redis_is_given_the_records_of_a_large_array_whole_and_loads_few_to_trim_as_many() {
+async fn no_script_is_given_the_events_of_a_large_array_or_loads_many_to_trim_as_many() {
     let store = Store::redis().await;
     let node = store.node(&format!("--retain-bytes {}", 20 * LARGE)).await;
     publish_sized(&node, "a", 24, LARGE).await;
@@ -70,12 +70,10 @@ async fn redis_is_given_the_records_of_a_large_array_whole_and_loads_few_to_trim
     // The slow log shows the start of each argument.
     store.command(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "1000"]).await;
     node.try_publish(array(3)).await.ok();
-    let newest = store.command(&["XREVRANGE", "segue:v1:{a}:log", "+", "-", "COUNT", "3"]).await;
-    let first_record = newest.lines().last().unwrap();
     let commands = store.command(&["SLOWLOG", "GET", "1000"]).await;
-    let mut script_calls =
-        commands.split("EVALSHA").skip(1).map(|call| call.split("127.0.0.1").next().unwrap());
-    assert!(script_calls.any(|call| call.contains(&first_record[..100])));
+    let with_events: Vec<_> =
+        commands.split("127.0.0.1").filter(|command| command.contains("xxxx")).collect();
+    assert!(!with_events.is_empty() && with_events.iter().all(|command| !command.contains("EVALSHA")));
 }
 
 /// Sends the commands at once, and gives the time until all are accepted.

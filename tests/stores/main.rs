@@ -13,6 +13,7 @@ mod failover;
 mod ingest;
 mod ingest_handover;
 mod keyspace;
+mod large_arrays;
 mod lifetimes;
 mod links;
 mod load;

@@ -1,5 +1,7 @@
 //! The log.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::support::*;
 
 async fn events_form_a_chain_from_an_empty_head(stores: Stores) {
@@ -127,7 +129,51 @@ async fn an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes(stor
     }
 }
 
-/// Redis gets these with the headers that the node expects. A repeated key and the other node each upset that.
+/// The same, with arrays that Redis gets as transactions, between small ones that it gets as scripts.
+async fn large_arrays_trim_exactly_too(stores: Stores) {
+    let retention = Retention { events: 12, bytes: 1_500_000, ..ROOMY };
+    let arrays =
+        [(200_000, 3), (100, 2), (150_000, 7), (250_000, 16), (100, 1), (50_000, 11), (1_600_000, 1)];
+    let mut sizes = Vec::new();
+    for (size, count) in arrays.into_iter().chain([(300_000, 2), (900_000, 1), (1000, 1)]) {
+        let events = vec![event(&"x".repeat(size - r#"{"data":""}"#.len())); count];
+        stores.append("a", retention, events).await;
+        sizes.extend(vec![size; count]);
+        let fits =
+            |kept: &[usize]| kept.len() == 1 || (kept.len() <= 12 && kept.iter().sum::<usize>() <= 1_500_000);
+        let kept = (1..=sizes.len()).filter(|first| fits(&sizes[first - 1..])).map(|offset| offset as u64);
+        assert_eq!(stores.offsets("a", EVERYTHING).await, Vec::from_iter(kept), "after {count} of {size}");
+    }
+}
+
+async fn large_appends_and_small_ones_in_between_form_one_chain(stores: Stores) {
+    let follower = listen(&stores.other, "a").await;
+    let (large, is_done) = (vec![event(&"x".repeat(200_000)); 3], AtomicBool::new(false));
+    let large_ones = async {
+        for _ in 0..20 {
+            let outcomes = stores.append("a", ROOMY, large.clone()).await;
+            assert_eq!(position(outcomes[0]).offset + 2, position(outcomes[2]).offset);
+        }
+        is_done.store(true, Relaxed);
+    };
+    let small_ones = async |store: &Arc<dyn Store>| {
+        let mut count = 0;
+        while !is_done.load(Relaxed) && count < 2000 {
+            store.append(Append::new("a".into(), vec![event("x")], ROOMY)).await.unwrap();
+            count += 1;
+        }
+        count
+    };
+    let ((), near, far) = tokio::join!(large_ones, small_ones(&stores.one), small_ones(&stores.other));
+
+    let records = stores.read("a", ROOMY, EVERYTHING).await.unwrap().records;
+    assert!(records.iter().map(|record| record.position.offset).eq(1..=60 + near + far));
+    assert!(records.windows(2).all(|pair| pair[1].previous == pair[0].position));
+    until("the follower has heard all", async || follower.heard.lock().len() >= records.len()).await;
+    assert!(records.iter().map(|record| &record.position).eq(follower.heard.lock().iter()));
+}
+
+/// A repeated key leaves an array to Redis's script, and the other node can void its transaction.
 async fn large_appends_form_one_chain_with_repeats_and_beside_each_other(stores: Stores) {
     let data = "x".repeat(200_000);
     let large = |key: Option<&str>| NewEvent { idempotency_key: key.map(Into::into), ..event(&data) };
@@ -234,6 +280,8 @@ on_every_store! {
     the_position_before_the_last_n_is_found_or_else_that_before_the_oldest,
     the_newest_events_are_kept_up_to_each_bound,
     an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes,
+    large_arrays_trim_exactly_too,
+    large_appends_and_small_ones_in_between_form_one_chain,
     large_appends_form_one_chain_with_repeats_and_beside_each_other,
     old_events_go_at_the_next_publish,
     the_head_outlives_the_events_and_then_begins_anew,

@@ -8,6 +8,7 @@ const COUNT_BYTES: usize = 24;
 /// What an argument of some megabytes takes besides its text.
 pub const ARGUMENT_OVERHEAD: usize = 12;
 
+#[derive(Default)]
 pub struct Command {
     /// The number of arguments comes first and is known last, so this begins with room for it.
     bytes: Vec<u8>,
@@ -45,6 +46,32 @@ impl Command {
     }
 }
 
+/// Commands that are sent with nothing between them.
+#[derive(Default)]
+pub struct Batch {
+    pub parts: Vec<Bytes>,
+    pub count: usize,
+}
+
+impl Batch {
+    /// Leaves `command` empty.
+    pub fn add(&mut self, command: &mut Command) {
+        self.parts.push(std::mem::take(command).pack());
+        self.count += 1;
+    }
+
+    /// The command gets one more argument, which is `start` and `rest` joined. `rest` is not copied.
+    pub fn add_ending_with(&mut self, command: &mut Command, start: &[u8], rest: &Bytes) {
+        let mut digits = itoa::Buffer::new();
+        for part in [b"$", digits.format(start.len() + rest.len()).as_bytes(), b"\r\n", start] {
+            command.bytes.extend_from_slice(part);
+        }
+        command.count += 1;
+        self.add(command);
+        self.parts.extend([rest.clone(), Bytes::from_static(b"\r\n")]);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -60,6 +87,15 @@ mod tests {
                 theirs.arg(text).arg(number);
             }
             prop_assert_eq!(ours.pack(), theirs.get_packed_command());
+        }
+
+        #[test]
+        fn a_batch_is_packed_as_the_client_library_packs_a_pipeline(start: Vec<u8>, rest: Vec<u8>) {
+            let (mut ours, mut theirs) = (Batch::default(), redis::pipe());
+            ours.add_ending_with(Command::new("SET", 0).text("key"), &start, &rest.clone().into());
+            ours.add(&mut Command::new("EXEC", 0));
+            theirs.cmd("SET").arg("key").arg([start, rest].concat()).cmd("EXEC");
+            prop_assert_eq!((ours.parts.concat(), ours.count), (theirs.get_packed_pipeline(), theirs.len()));
         }
     }
 }

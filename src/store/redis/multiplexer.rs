@@ -12,16 +12,20 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use redis::{Cmd, ErrorKind, Pipeline, RedisError, RedisFuture, RedisResult, Value, aio::ConnectionLike};
+use smallvec::{SmallVec, smallvec};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::{mpsc, oneshot},
 };
 
-use super::resp::{Framer, Values};
+use super::{
+    command::Batch,
+    resp::{Framer, Values},
+};
 
 /// Further callers wait until there is room.
 const QUEUED_REQUESTS: usize = 1024;
-/// The size of a read, and from which a write takes no further request.
+/// The size of a read, and up to which small requests are joined into one write.
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// What Redis sends without being asked.
@@ -47,8 +51,11 @@ impl Reply {
     }
 }
 
+/// A request's bytes. Most have one part.
+type Parts = SmallVec<[Bytes; 1]>;
+
 struct Request {
-    packed: Bytes,
+    parts: Parts,
     caller: Caller,
 }
 
@@ -118,10 +125,24 @@ impl Commands {
             .collect())
     }
 
-    async fn exchange(&self, packed: impl Into<Bytes>, missing_replies: usize) -> RedisResult<Vec<u8>> {
+    /// Gives a result for each command. An array that holds an error counts as that error.
+    pub async fn send_all(&self, batch: Batch) -> RedisResult<Vec<RedisResult<Value>>> {
+        let replies = self.exchange_parts(batch.parts.into(), batch.count).await?;
+        Ok(each(&replies).map(|reply| redis::parse_redis_value(reply)?.extract_error()).collect())
+    }
+
+    fn exchange(
+        &self,
+        packed: impl Into<Bytes>,
+        replies: usize,
+    ) -> impl Future<Output = RedisResult<Vec<u8>>> {
+        self.exchange_parts(smallvec![packed.into()], replies)
+    }
+
+    async fn exchange_parts(&self, parts: Parts, missing_replies: usize) -> RedisResult<Vec<u8>> {
         let (sender, replies) = oneshot::channel();
         let caller = Caller { missing_replies, replies: Vec::new(), sender };
-        drop(self.requests.send(Request { packed: packed.into(), caller }).await);
+        drop(self.requests.send(Request { parts, caller }).await);
         replies.await.map_err(|_| match self.status.failure.get() {
             Some(failure) => io::Error::new(failure.kind(), failure.to_string()).into(),
             None => io::Error::from(io::ErrorKind::BrokenPipe).into(),
@@ -164,17 +185,25 @@ async fn write_requests(
 ) -> io::Result<()> {
     let mut output = Vec::new();
     while let Some(first) = queued.recv().await {
-        let (mut large, mut next) = (Bytes::new(), Some(first));
-        while let Some(Request { packed, caller }) = next {
+        let mut next = Some(first);
+        while let Some(Request { parts, caller }) = next {
             // Nothing is sent for a caller that has given up.
             if !caller.sender.is_closed() {
                 callers.lock().push_back(caller);
-                if packed.len() < BUFFER_BYTES { output.extend_from_slice(&packed) } else { large = packed }
+                for part in parts {
+                    if output.len() + part.len() > BUFFER_BYTES {
+                        writer.write_all(&output).await?;
+                        output.clear();
+                    }
+                    match part.len() {
+                        ..BUFFER_BYTES => output.extend_from_slice(&part),
+                        _ => writer.write_all(&part).await?,
+                    }
+                }
             }
-            next = if output.len() + large.len() < BUFFER_BYTES { queued.try_recv().ok() } else { None };
+            next = queued.try_recv().ok();
         }
         writer.write_all(&output).await?;
-        writer.write_all(&large).await?;
         writer.flush().await?;
         output.clear();
     }

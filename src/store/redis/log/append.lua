@@ -6,8 +6,7 @@
 -- ARGV[1..9] what the channels share; the last is the time until which queued events may be stored, or else 0
 -- ARGV[10..] for each channel its topic, its number of keys and of events, and then for each event: the index
 --            of its idempotency key in KEYS or 0, its queue entry or '', end as 0 or 1, its body, and
---            its change to the state as `"key":`, a line feed and the data, or ''. A body may begin with the
---            header that the node expects its record to get, as `expected.rs` explains.
+--            its change to the state as `"key":`, a line feed and the data, or ''.
 -- Returns a text for each channel: "<outcome> <offset> <stamp>" for each event, a line each, or an error.
 local KEYS, ARGV = KEYS, ARGV
 local retain_events, retain_bytes, retention_ms, head_ttl_ms = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
@@ -16,9 +15,6 @@ local max_state_bytes, valid_until = tonumber(ARGV[8]), tonumber(ARGV[9])
 local STORED, DUPLICATE, REFUSED, STATE_FULL = '0 ', '1 ', '2 0 0', '3 0 0'
 -- How long an outage may delay the dead letter of a refused entry.
 local REFUSALS_TTL_MS = 48 * 3600 * 1000
--- How many microseconds a stamp that the node has chosen may lie in the past.
-local MAX_EXPECTED_AGE = 1000000
-local first_byte, OPENING_BRACE = string.byte, 123
 
 -- A script that stops halfway is not undone, so an ACL that would stop it is found before the first write.
 for _, write in ipairs({
@@ -44,22 +40,10 @@ local function trim(log_key, head)
     call('XTRIM', log_key, 'MINID', digits(oldest_kept))
   end
   -- Thanks to `floor`, the log is only read when it may be too big.
-  if head.bytes - head.floor <= retain_bytes then
-    return
-  end
-  local entry, may_skip = first_entry(log_key, 0, head.stamp), true
-  while true do
-    local _, stamp = position_of(entry)
-    head.floor = bytes_before(entry)
-    local excess = head.bytes - head.floor - retain_bytes
-    if excess <= 0 or stamp >= head.stamp then
-      return call('XTRIM', log_key, 'MINID', entry[1])
-    end
-    -- The events of an array have consecutive stamps. If they are alike, this passes over most of those that must go.
-    local count = math.floor(excess / (#record_of(entry) + 1))
-    local later = may_skip and count > 1 and first_entry(log_key, math.min(stamp + count, head.stamp), head.stamp)
-    may_skip = later and head.bytes - bytes_before(later) > retain_bytes
-    entry = may_skip and later or call('XRANGE', log_key, '(' .. entry[1], '+', 'COUNT', 1)[1]
+  if head.bytes - head.floor > retain_bytes then
+    local stamp, floor = first_entry_past(log_key, head.bytes - retain_bytes, head.stamp)
+    head.floor = floor
+    call('XTRIM', log_key, 'MINID', digits(stamp))
   end
 end
 
@@ -77,24 +61,6 @@ local function plan_change(state_key, state, change)
     and call('ZRANGE', state_key, '[' .. prefix, '(' .. string.sub(prefix, 1, -2) .. ';', 'BYLEX')[1]
   local new = data ~= 'null' and prefix .. data
   return old, new, (state and state.bytes or 0) - (old and #old + 1 or 0) + (new and #new + 1 or 0)
-end
-
--- Moves the head past one event. Returns the event's record, offset and stamp.
-local function next_record(head, ends, body)
-  local expected, expected_stamp
-  if first_byte(body) ~= OPENING_BRACE then
-    expected, expected_stamp = match(body, '^(%d+ (%d+) %d+ [01] %d+ )')
-  end
-  local time = expected and now - expected_stamp < MAX_EXPECTED_AGE and tonumber(expected_stamp) or now
-  local previous_stamp, bytes = digits(head.stamp), digits(head.bytes)
-  head.offset, head.stamp, head.ended = head.offset + 1, math.max(time, head.stamp + 1), ends
-  head.bytes = head.bytes + #body - #(expected or '')
-  local offset, stamp = digits(head.offset), digits(head.stamp)
-  local record = offset .. ' ' .. stamp .. ' ' .. previous_stamp .. ' ' .. ends .. ' ' .. bytes .. ' ' .. (expected and '' or body)
-  if expected then
-    record = record == expected and body or record .. string.sub(body, #expected + 1)
-  end
-  return record, offset, stamp
 end
 
 local function append(first_key, topic, first_event, last_event)
@@ -130,7 +96,7 @@ local function append(first_key, topic, first_event, last_event)
       if new and #new > #(old or '') and state_bytes + 1 > max_state_bytes then
         outcome = STATE_FULL
       else
-        local record, offset, stamp = next_record(head, ends, body)
+        local record, offset, stamp = next_record(head, now, ends, body, #body)
         call('XADD', log_key, stamp .. '-' .. offset, 'r', record)
         if key then
           call('SET', key, offset .. ' ' .. stamp, 'PX', key_ttl_ms)

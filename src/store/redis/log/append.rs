@@ -5,7 +5,6 @@ use std::time::Duration;
 use redis::RedisResult;
 use segue_protocol::Position;
 
-use super::expected::ExpectedHead;
 use crate::{
     config::Retention,
     store::{
@@ -23,7 +22,12 @@ use crate::{
 
 pub static APPEND: Script = Script::new(
     Flags::Writes,
-    &[include_str!("head.lua"), include_str!("state.lua"), include_str!("append.lua")],
+    &[
+        include_str!("head.lua"),
+        include_str!("state.lua"),
+        include_str!("entries.lua"),
+        include_str!("append.lua"),
+    ],
 );
 
 /// What the five arguments of an event take besides its body.
@@ -56,24 +60,17 @@ pub struct PreparedAppend {
     pub keys: ChannelKeys,
     pub events: Vec<NewEvent>,
     pub options: AppendOptions,
-    /// What the script gets for each event: its body, with its expected header if the append is large.
+    /// Each event's body as JSON.
     pub bodies: Vec<String>,
 }
 
 impl PreparedAppend {
-    pub fn new(keys: ChannelKeys, append: Append, mut expected: Option<ExpectedHead>) -> Self {
+    pub fn new(keys: ChannelKeys, append: Append) -> Self {
         let Append { events, retention, only_if_idle, .. } = append;
         let valid_until = events.first().and_then(|event| Some(event.queued.as_ref()?.valid_until));
-        let bodies = events.iter().map(|event| {
-            let mut body = event.body.to_json();
-            if let Some(head) = &mut expected {
-                body.insert_str(0, &head.next_header(event.end, body.len()));
-            }
-            body
-        });
         Self {
             keys,
-            bodies: bodies.collect(),
+            bodies: events.iter().map(|event| event.body.to_json()).collect(),
             events,
             options: AppendOptions { retention, only_if_idle, valid_until },
         }

@@ -3,7 +3,7 @@
 use redis::RedisResult;
 use segue_protocol::Position;
 
-use super::{append::PreparedAppend, expected::is_large};
+use super::append::PreparedAppend;
 use crate::{
     config::Retention,
     store::{
@@ -22,7 +22,7 @@ pub static APPEND_PLAIN: Script = Script::new(Flags::Writes, &[include_str!("app
 pub fn is_plain(append: &PreparedAppend) -> bool {
     let [event] = &append.events[..] else { return false };
     let is_plain_event = !event.end && event.queued.is_none() && event.body.key.is_none();
-    is_plain_event && append.options.only_if_idle.is_none() && !is_large(&append.events)
+    is_plain_event && append.options.only_if_idle.is_none()
 }
 
 /// Gives a position for each append that was stored. The others are left for `append.lua`.

@@ -5,11 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use segue_protocol::Position;
 
-use super::{
-    append::PreparedAppend,
-    expected::{ExpectedHead, is_large},
-    read::PageRead,
-};
+use super::{append::PreparedAppend, read::PageRead, transaction};
 use crate::{
     config::Retention,
     store::{
@@ -40,12 +36,19 @@ fn blame(channel: &str, error: StoreError) -> StoreError {
 }
 
 impl RedisStore {
-    /// An error is left for the append to meet and report.
-    async fn expected_head(&self, keys: &ChannelKeys) -> Option<ExpectedHead> {
-        let attempt = |link: Arc<Link>| {
-            ExpectedHead::read(link.connection(Lane::Writes), link.features.scripting, keys)
-        };
-        self.client.on_primary(keys.slot, attempt).await.ok()?.0
+    /// Gives `None` if the append is left for a script.
+    async fn append_in_transaction(
+        &self,
+        keys: &ChannelKeys,
+        append: &Append,
+    ) -> Result<Option<Vec<Appended>>> {
+        let attempt = |link: Arc<Link>| async move { link.transactions.append(keys, append).await };
+        let answer = self.client.on_primary(keys.slot, attempt).await;
+        let (outcomes, link) = answer.map_err(|error| blame(&append.channel, error))?;
+        if outcomes.is_some() {
+            self.client.replicated(&link).await?;
+        }
+        Ok(outcomes)
     }
 }
 
@@ -55,9 +58,12 @@ impl Log for RedisStore {
         let channel = append.channel.clone();
         let keys = self.client.keys.channel(&channel);
         // Boxed, since few appends need it.
-        let expected =
-            if is_large(&append.events) { Box::pin(self.expected_head(&keys)).await } else { None };
-        let prepared = &Arc::new(PreparedAppend::new(keys, append, expected));
+        if transaction::is_suitable(&append)
+            && let Some(outcomes) = Box::pin(self.append_in_transaction(&keys, &append)).await?
+        {
+            return Ok(outcomes);
+        }
+        let prepared = &Arc::new(PreparedAppend::new(keys, append));
         let attempt = |link: Arc<Link>| async move { link.append(prepared.clone()).await };
         let (answer, link) = self.client.on_primary(prepared.keys.slot, attempt).await?;
         let outcomes = answer.map_err(|error| {

@@ -52,9 +52,12 @@ local function new_head(log_key, now)
     bytes = bytes_before(last) + #(body or ''), floor = 0, has_state = '' }
 end
 
-local function save_head(head_key, head, lifetime_ms)
-  local text = format('%d %d %d %s %d %d %d %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
+local function head_text(head)
+  return format('%d %d %d %s %d %d %d %s', head.offset, head.stamp, head.born, head.ended, head.bytes, head.floor,
     head.kept_until or 0, head.has_state)
-  call('SET', head_key, text, 'PX', lifetime_ms)
+end
+
+local function save_head(head_key, head, lifetime_ms)
+  call('SET', head_key, head_text(head), 'PX', lifetime_ms)
 end
 

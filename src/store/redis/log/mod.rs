@@ -4,5 +4,5 @@ pub mod append;
 pub mod append_plain;
 pub mod batcher;
 mod calls;
-mod expected;
 mod read;
+pub mod transaction;

@@ -1,0 +1,90 @@
+//! Arrays that Redis gets as transactions fail as whole as those that it gets as scripts.
+
+use segue_rig::Redis;
+use serde_json::{Value, json};
+
+use crate::access::add_user;
+use crate::setup::*;
+use crate::support::*;
+
+const LOG: &str = "segue:v1:{a}:log";
+
+fn large_array() -> Value {
+    json!(vec![json!({"channel": "a", "data": "x".repeat(200_000)}); 3])
+}
+
+async fn assert_holds(node: &Node, count: u64) {
+    assert_eq!(node.head("a").await["offset"], count);
+    node.subscribe(Transport::Ws, "channel=a&from=start").await.events(1..=count).await;
+}
+
+#[tokio::test]
+async fn an_acl_without_transactions_is_asked_once_and_the_arrays_are_stored() {
+    for allowed in ["", "+multi +exec", "+exec +watch", "+multi +watch", "+multi +exec +watch"] {
+        let redis = Redis::start().await.unwrap();
+        let node = node_at(&format!("redis://{}@{}", add_user(&redis).await, redis.address()), "").await;
+        cli(&redis, &format!("ACL SETUSER segue {allowed}")).await;
+        node.try_publish(large_array()).await.ok();
+        cli(&redis, "ACL LOG RESET").await;
+        node.try_publish(large_array()).await.ok();
+        assert_eq!(cli(&redis, "ACL LOG").await, "", "with {allowed:?}");
+        assert_holds(&node, 6).await;
+    }
+}
+
+#[tokio::test]
+async fn a_refused_transaction_writes_nothing_and_the_log_names_the_cause() {
+    for (harm, cause, mend) in [
+        ("ACL SETUSER default -pexpire", "may not run PEXPIRE", "ACL SETUSER default +pexpire"),
+        ("CONFIG SET maxmemory 100kb", "maxmemory", "CONFIG SET maxmemory 0"),
+        ("CONFIG SET min-replicas-to-write 1", "replicas", "CONFIG SET min-replicas-to-write 0"),
+    ] {
+        let redis = Redis::start().await.unwrap();
+        let node = node_at(&redis.url(), "").await;
+        node.try_publish(large_array()).await.ok();
+        cli(&redis, harm).await;
+        node.try_publish(large_array()).await.problem(503, "store_unavailable");
+        until_logged(&node, "store_failing", cause).await;
+        assert_eq!(cli(&redis, &format!("XLEN {LOG}")).await, "3");
+        cli(&redis, mend).await;
+        node.try_publish(large_array()).await.ok();
+        assert_holds(&node, 6).await;
+    }
+}
+
+#[tokio::test]
+async fn a_redis_that_fills_up_keeps_whole_arrays_only() {
+    let redis = Redis::start_with(&["--maxmemory", "6mb"]).await.unwrap();
+    let node = node_at(&redis.url(), "").await;
+    let mut acknowledged = 0;
+    while node.try_publish(large_array()).await.status == 200 {
+        acknowledged += 3;
+        assert!(acknowledged < 60);
+    }
+    until_logged(&node, "store_failing", "maxmemory").await;
+    assert_holds(&node, acknowledged).await;
+}
+
+#[tokio::test]
+async fn a_damaged_log_refuses_the_array_and_leaves_the_head_alone() {
+    for damage in [format!("SET {LOG} junk"), format!("XADD {LOG} 9000000000000000-1 foreign entry")] {
+        let redis = Redis::start().await.unwrap();
+        let node = node_at(&redis.url(), "").await;
+        node.try_publish(large_array()).await.ok();
+        cli(&redis, &damage).await;
+        node.try_publish(large_array()).await.problem(503, "store_unavailable");
+        assert!(cli(&redis, "GET segue:v1:{a}:head").await.starts_with("3 "), "after {damage}");
+        node.publish("b", 1).await;
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_is_acknowledged_only_once_a_replica_has_it() {
+    let primary = replicating_server().await;
+    let node = node_at(&primary.url(), "--redis-wait-replicas 1").await;
+    node.try_publish(large_array()).await.problem(503, "store_unavailable");
+    let replica = replica_of(primary.address()).await;
+    publish_patiently(&node, &keyed("b", 1)).await;
+    node.try_publish(large_array()).await.ok();
+    assert_eq!(cli(&replica, &format!("XLEN {LOG}")).await, "6");
+}
