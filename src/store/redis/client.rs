@@ -75,11 +75,11 @@ impl Client {
         Ok(self.run(slot, Lane::Reads, script, |call| fill(call.key(&keys))).await?.0)
     }
 
-    /// Waits until as many replicas as the settings ask for have what was written through this link.
-    pub async fn replicated(&self, link: &Link) -> Result<()> {
+    /// Waits until as many replicas as the settings ask for have what was written in this lane.
+    pub async fn replicated(&self, link: &Link, lane: Lane) -> Result<()> {
         match self.wait_replicas {
             0 => Ok(()),
-            replicas => link.replicated(replicas).await,
+            replicas => link.replicated(lane, replicas).await,
         }
     }
 }

@@ -3,19 +3,17 @@
 
 use std::{
     collections::HashMap,
-    io,
     ops::RangeInclusive,
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use redis::{RedisError, RedisResult};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::{
     connection::Connection,
@@ -24,15 +22,11 @@ use super::{
     features::Features,
     hello::Hello,
     keys::Keys,
-    log::{
-        append::{APPEND, PreparedAppend},
-        append_plain::APPEND_PLAIN,
-        batcher::{Answer, Batcher},
-        transaction::Transactions,
-    },
+    log::{append::APPEND, append_plain::APPEND_PLAIN},
     multiplexer::{Commands, Push},
     permissions::Permissions,
     repointing,
+    writer::Writer,
 };
 use crate::{
     config::{Address, Topology},
@@ -40,8 +34,6 @@ use crate::{
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a publish waits for replicas. `WAIT` holds up the writes behind it for as long.
-const REPLICA_TIMEOUT_MS: u64 = 1000;
 /// Subscriptions per round trip, so that a reconnect with many channels does not hold up Redis.
 const SUBSCRIBE_BATCH: usize = 1000;
 
@@ -57,9 +49,11 @@ pub trait LinkObserver: Send + Sync {
 }
 
 /// Which of a link's connections a command takes. Reads have their own, since `WAIT` blocks a connection.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Writes,
+    /// Large appends. Redis reads a connection a piece at a time between its other work, so they take long to pass.
+    BulkWrites,
     Reads,
 }
 
@@ -73,17 +67,15 @@ pub struct Link {
     pub address: Address,
     pub version: String,
     pub features: Features,
-    pub transactions: Transactions,
-    writes: Connection,
+    dialer: Arc<Dialer>,
+    writes: Writer,
+    /// Opened on first use. `None` if Redis would not take another connection.
+    bulk_writes: OnceCell<Option<Writer>>,
     reads: Connection,
     subscriber: Connection,
-    batcher: Batcher,
     /// Changes that are yet to be sent. Only the latest for each topic is kept.
     topic_changes: Mutex<HashMap<Arc<str>, TopicChange>>,
     topics_changed: Notify,
-    waits_begun: AtomicU64,
-    /// The number of the latest finished `WAIT`, and how many replicas it counted.
-    latest_wait: tokio::sync::Mutex<(u64, u16)>,
     failure: OnceLock<StoreError>,
     failed: CancellationToken,
     observer: Weak<dyn LinkObserver>,
@@ -129,30 +121,26 @@ impl Link {
         })?;
         permissions.check(address, &writes, features.scripting, &probe).await?;
 
-        let (batcher, sending) = Batcher::new(writes.commands(), features);
         let link = Arc::new(Self {
             address: address.clone(),
             version: format!("{} {}", hello.server, hello.version),
             features,
-            transactions: Transactions::new(writes.commands(), features),
-            writes,
+            dialer: dialer.clone(),
+            writes: Writer::new(writes, features),
+            bulk_writes: OnceCell::new(),
             reads,
             subscriber,
-            batcher,
             topic_changes: Mutex::default(),
             topics_changed: Notify::new(),
-            waits_begun: AtomicU64::new(0),
-            latest_wait: tokio::sync::Mutex::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
             observer,
         });
         this.get_or_init(|| Arc::downgrade(&link));
-        tokio::spawn(link.failed.clone().run_until_cancelled_owned(sending));
         tokio::spawn(link.clone().supervise());
         // Sentinels and clusters announce a new primary themselves.
         if matches!(dialer.url.topology, Topology::Standalone) && !hello.is_cluster() {
-            tokio::spawn(link.clone().follow_address(dialer.clone(), probe.named("link")));
+            tokio::spawn(link.clone().follow_address(probe.named("link")));
         }
         Ok(link)
     }
@@ -187,15 +175,35 @@ impl Link {
         answer.ok_or_else(|| self.failure().cloned().expect("a link is cancelled only by failing"))
     }
 
-    pub async fn append(&self, prepared: Arc<PreparedAppend>) -> RedisResult<Answer> {
-        let stopped = || Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
-        self.batcher.append(prepared).await.unwrap_or_else(stopped)
+    /// The lane's writer, after opening its connection if need be.
+    pub async fn open_writer(&self, lane: Lane) -> &Writer {
+        if lane == Lane::BulkWrites {
+            let open = || Box::pin(self.dial_bulk_writer());
+            self.bulk_writes.get_or_init(open).await;
+        }
+        self.writer(lane)
+    }
+
+    async fn dial_bulk_writer(&self) -> Option<Writer> {
+        let dialed = self.dialer.dial(&self.address).await;
+        let warn = |error: &RedisError| {
+            let error = self.dialer.explain(&self.address, error).message;
+            warn!(event = "redis_bulk_connection_failed", error, "small publishes will wait behind large ones");
+        };
+        Some(Writer::new(dialed.inspect_err(warn).ok()?, self.features))
+    }
+
+    fn writer(&self, lane: Lane) -> &Writer {
+        match self.bulk_writes.get() {
+            Some(Some(bulk_writes)) if lane == Lane::BulkWrites => bulk_writes,
+            _ => &self.writes,
+        }
     }
 
     pub fn connection(&self, lane: Lane) -> Commands {
         match lane {
-            Lane::Writes => self.writes.commands(),
             Lane::Reads => self.reads.commands(),
+            _ => self.writer(lane).connection.commands(),
         }
     }
 
@@ -204,27 +212,17 @@ impl Link {
         self.topics_changed.notify_one();
     }
 
-    /// Waits until `replicas` have what was written so far. Publishes that wait together share one `WAIT`.
-    pub async fn replicated(&self, replicas: u16) -> Result<()> {
-        let too_early = self.waits_begun.load(SeqCst);
-        let mut latest = self.latest_wait.lock().await;
-        if latest.0 <= too_early {
-            let number = self.waits_begun.fetch_add(1, SeqCst) + 1;
-            let (mut wait, mut writes) = (redis::cmd("WAIT"), self.writes.commands());
-            let count =
-                self.while_alive(wait.arg(replicas).arg(REPLICA_TIMEOUT_MS).query_async(&mut writes)).await?;
-            *latest = (
-                number,
-                count.map_err(|error| match error.code() {
-                    Some("ERR") => StoreError::lasting(format!(
-                        "Redis at {} refuses WAIT ({error}); set redis_wait_replicas to 0",
-                        self.address
-                    )),
-                    _ => self.failed_with(&error),
-                })?,
-            );
-        }
-        match latest.1 {
+    /// Waits until `replicas` have what was written in this lane so far.
+    pub async fn replicated(&self, lane: Lane, replicas: u16) -> Result<()> {
+        let count = self.while_alive(self.writer(lane).wait_for_replicas(replicas)).await?;
+        let count = count.map_err(|error| match error.code() {
+            Some("ERR") => StoreError::lasting(format!(
+                "Redis at {} refuses WAIT ({error}); set redis_wait_replicas to 0",
+                self.address
+            )),
+            _ => self.failed_with(&error),
+        })?;
+        match count {
             count if count >= replicas => Ok(()),
             count => Err(StoreError::temporary(format!(
                 "Redis at {}: {count} of {replicas} replicas answered",
@@ -263,8 +261,8 @@ impl Link {
         }
     }
 
-    async fn follow_address(self: Arc<Self>, dialer: Arc<Dialer>, key: String) {
-        if self.while_alive(repointing::wait(&self.reads, &dialer, &self.address, &key)).await.is_ok() {
+    async fn follow_address(self: Arc<Self>, key: String) {
+        if self.while_alive(repointing::wait(&self.reads, &self.dialer, &self.address, &key)).await.is_ok() {
             self.fail(StoreError::temporary(format!("{} now leads to another Redis", self.address)));
         }
     }
@@ -321,7 +319,9 @@ impl Link {
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
             let feed = async { self.on_subscriber_answer(ping(&self.subscriber).await) };
-            let (hello, ..) = tokio::try_join!(Hello::ask(&self.reads), ping(&self.writes), feed)
+            let writers = [Some(&self.writes), self.bulk_writes.get().and_then(Option::as_ref)];
+            let writes = try_join_all(writers.into_iter().flatten().map(|writer| ping(&writer.connection)));
+            let (hello, ..) = tokio::try_join!(Hello::ask(&self.reads), writes, feed)
                 .map_err(|error| explain(&self.address, &error))?;
             hello.check_role(&self.address)?;
         }

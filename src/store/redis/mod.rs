@@ -31,5 +31,6 @@ mod script;
 mod store;
 mod supervisor;
 mod tls;
+mod writer;
 
 pub use self::store::RedisStore;

@@ -119,7 +119,7 @@ impl IngestQueue for RedisQueue {
         };
         // A replica that took over without this generation would start another, and store the batch again.
         if !messages.is_empty() {
-            self.client.replicated(&link).await?;
+            self.client.replicated(&link, Lane::Writes).await?;
         }
         self.expire_marks(&spent_marks).await?;
 

@@ -29,8 +29,8 @@ const SMALL_ROUNDS_AT_ONCE: usize = 2;
 /// A call takes no further append once it has this much, which bounds how long it holds up Redis.
 const CALL_BYTES: usize = 128 << 10;
 const CALL_EVENTS: usize = 256;
-/// Appends of this size wait for each other before they join the queue, so that small ones overtake them.
-const BULKY_APPEND_BYTES: usize = 32 << 10;
+/// Appends of this size have a connection of their own, and wait for each other before they join its queue.
+pub const BULKY_APPEND_BYTES: usize = 32 << 10;
 /// About two milliseconds of Redis's time. A larger append goes alone.
 const BULKY_BYTES_AT_ONCE: usize = 512 << 10;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use segue_protocol::Position;
 
-use super::{append::PreparedAppend, read::PageRead, transaction};
+use super::{append::PreparedAppend, batcher::BULKY_APPEND_BYTES, read::PageRead, transaction};
 use crate::{
     config::Retention,
     store::{
@@ -42,11 +42,11 @@ impl RedisStore {
         keys: &ChannelKeys,
         append: &Append,
     ) -> Result<Option<Vec<Appended>>> {
-        let attempt = |link: Arc<Link>| async move { link.transactions.append(keys, append).await };
+        let attempt = |link: Arc<Link>| async move { link.open_writer(Lane::BulkWrites).await.transactions.append(keys, append).await };
         let answer = self.client.on_primary(keys.slot, attempt).await;
         let (outcomes, link) = answer.map_err(|error| blame(&append.channel, error))?;
         if outcomes.is_some() {
-            self.client.replicated(&link).await?;
+            self.client.replicated(&link, Lane::BulkWrites).await?;
         }
         Ok(outcomes)
     }
@@ -64,12 +64,13 @@ impl Log for RedisStore {
             return Ok(outcomes);
         }
         let prepared = &Arc::new(PreparedAppend::new(keys, append));
-        let attempt = |link: Arc<Link>| async move { link.append(prepared.clone()).await };
+        let lane = if prepared.bytes() < BULKY_APPEND_BYTES { Lane::Writes } else { Lane::BulkWrites };
+        let attempt = |link: Arc<Link>| async move { link.open_writer(lane).await.append(prepared.clone()).await };
         let (answer, link) = self.client.on_primary(prepared.keys.slot, attempt).await?;
         let outcomes = answer.map_err(|error| {
             blame(&channel, StoreError::temporary(format!("Redis at {}: {error}", link.address)))
         })?;
-        self.client.replicated(&link).await?;
+        self.client.replicated(&link, lane).await?;
         Ok(outcomes)
     }
 
@@ -111,7 +112,7 @@ impl Log for RedisStore {
                 call.arg(keys.topic()).arg(&[ERASURE_MARK]);
             });
         let (head, link) = erasure.await?;
-        self.client.replicated(&link).await?;
+        self.client.replicated(&link, Lane::Writes).await?;
         Ok(head.map(|(offset, stamp, born, ended)| Head {
             position: Position { offset, stamp },
             ended,
