@@ -1,9 +1,10 @@
-//! Arrays that Redis gets as transactions fail as whole as those that it gets as scripts.
+//! Large arrays take a connection of their own, as transactions. They still fail whole, and hold up nobody.
 
 use segue_rig::Redis;
 use serde_json::{Value, json};
 
 use crate::access::add_user;
+use crate::relay::Relay;
 use crate::setup::*;
 use crate::support::*;
 
@@ -87,4 +88,33 @@ async fn a_transaction_is_acknowledged_only_once_a_replica_has_it() {
     publish_patiently(&node, &keyed("b", 1)).await;
     node.try_publish(large_array()).await.ok();
     assert_eq!(cli(&replica, &format!("XLEN {LOG}")).await, "6");
+}
+
+#[tokio::test]
+async fn a_small_publish_does_not_wait_behind_a_large_one_and_a_stuck_connection_is_replaced() {
+    for large in [large_array(), json!({"channel": "a", "data": "x".repeat(50_000)})] {
+        let redis = Redis::start().await.unwrap();
+        let relay = Relay::to(redis.address()).await;
+        let node = node_at(&relay.url(), "").await;
+        let small = async {
+            relay.stick_at("xxxxxxxx").await;
+            node.publish("b", 1).await;
+        };
+        let ((), stuck) = tokio::join!(biased; small, node.try_publish(&large));
+        stuck.problem(503, "store_unavailable");
+        publish_patiently(&node, &large).await;
+        assert_holds(&node, large.as_array().map_or(1, Vec::len) as u64).await;
+    }
+}
+
+#[tokio::test]
+async fn a_redis_that_takes_no_further_connection_still_gets_large_arrays() {
+    let redis = Redis::start().await.unwrap();
+    let node = node_at(&redis.url(), "").await;
+    cli(&redis, "CONFIG SET maxclients 3").await;
+    node.try_publish(large_array()).await.ok();
+    node.try_publish(large_array()).await.ok();
+    assert_holds(&node, 6).await;
+    node.wait_event("redis_bulk_connection_failed").await.unwrap();
+    assert_eq!(logged(&node, "redis_bulk_connection_failed").len(), 1);
 }

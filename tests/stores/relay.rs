@@ -20,6 +20,8 @@ enum Fault {
     Deaf,
     /// Everything passes until a request holds this text. Then the relay falls silent.
     SilentFrom(&'static str),
+    /// The same, but only the connection of that request stops, for good.
+    StuckFrom(&'static str),
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +73,13 @@ impl Relay {
 
     pub fn fall_silent_from(&self, text: &'static str) {
         self.set(Fault::SilentFrom(text));
+    }
+
+    /// Returns once a connection is stuck.
+    pub async fn stick_at(&self, text: &'static str) {
+        self.set(Fault::StuckFrom(text));
+        let mut state = self.state.subscribe();
+        within("the awaited request", state.wait_for(|state| state.fault == Fault::None)).await.unwrap();
     }
 
     pub async fn until_silent(&self) {
@@ -125,9 +134,14 @@ async fn pass(
     loop {
         let length = from.read(&mut buffer).await.unwrap_or(0);
         let (bytes, fault) = (&buffer[..length], state.borrow().fault);
-        if matches!(fault, Fault::SilentFrom(text) if is_request && String::from_utf8_lossy(bytes).contains(text))
-        {
-            state.send_modify(|state| state.fault = Fault::Silent);
+        let holds = |text| is_request && String::from_utf8_lossy(bytes).contains(text);
+        match fault {
+            Fault::SilentFrom(text) if holds(text) => state.send_modify(|state| state.fault = Fault::Silent),
+            Fault::StuckFrom(text) if holds(text) => {
+                state.send_modify(|state| state.fault = Fault::None);
+                return std::future::pending().await;
+            }
+            _ => {}
         }
         let passes = |state: &State| {
             number >= state.forgotten_below

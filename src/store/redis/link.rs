@@ -188,7 +188,10 @@ impl Link {
         let dialed = self.dialer.dial(&self.address).await;
         let warn = |error: &RedisError| {
             let error = self.dialer.explain(&self.address, error).message;
-            warn!(event = "redis_bulk_connection_failed", error, "small publishes will wait behind large ones");
+            warn!(
+                event = "redis_bulk_connection_failed",
+                error, "small publishes will wait behind large ones"
+            );
         };
         Some(Writer::new(dialed.inspect_err(warn).ok()?, self.features))
     }

@@ -42,7 +42,9 @@ impl RedisStore {
         keys: &ChannelKeys,
         append: &Append,
     ) -> Result<Option<Vec<Appended>>> {
-        let attempt = |link: Arc<Link>| async move { link.open_writer(Lane::BulkWrites).await.transactions.append(keys, append).await };
+        let attempt = |link: Arc<Link>| async move {
+            link.open_writer(Lane::BulkWrites).await.transactions.append(keys, append).await
+        };
         let answer = self.client.on_primary(keys.slot, attempt).await;
         let (outcomes, link) = answer.map_err(|error| blame(&append.channel, error))?;
         if outcomes.is_some() {
@@ -65,7 +67,8 @@ impl Log for RedisStore {
         }
         let prepared = &Arc::new(PreparedAppend::new(keys, append));
         let lane = if prepared.bytes() < BULKY_APPEND_BYTES { Lane::Writes } else { Lane::BulkWrites };
-        let attempt = |link: Arc<Link>| async move { link.open_writer(lane).await.append(prepared.clone()).await };
+        let attempt =
+            |link: Arc<Link>| async move { link.open_writer(lane).await.append(prepared.clone()).await };
         let (answer, link) = self.client.on_primary(prepared.keys.slot, attempt).await?;
         let outcomes = answer.map_err(|error| {
             blame(&channel, StoreError::temporary(format!("Redis at {}: {error}", link.address)))
