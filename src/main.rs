@@ -1,6 +1,6 @@
 //! Reads the command line and the environment, and turns the signals that stop a node into calls.
 
-use std::{collections::HashMap, ffi::c_long, io, process::ExitCode, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, io, process::ExitCode, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::ArgMatches;
@@ -102,9 +102,6 @@ fn serve(config: Config, capacity: Capacity, traces: Option<TraceSettings>) -> R
 
 /// Has the allocator give back what a burst has used, within about a tenth of a second.
 fn keep_returning_memory() -> io::Result<()> {
-    // By default it frees only whole huge pages, and a few live connections are enough to keep each of those.
-    const SPLIT_HUGE_PAGES: c_long = 1;
-    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, SPLIT_HUGE_PAGES);
     // In milliseconds. It waits four times as long for most of its memory.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 20);
     // It looks for such pages only while it is in use, so a node that goes quiet has to remind it.

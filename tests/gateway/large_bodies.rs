@@ -146,3 +146,11 @@ async fn a_backend_that_does_not_read_its_answer_does_not_force_a_shutdown() {
     node.start_shutdown().await;
     node.exits(0).await.0.has(json!({"forced": false}));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn memory_grows_by_small_pages() {
+    let node = Store::embedded().node("").await;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
+}
