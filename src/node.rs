@@ -9,7 +9,7 @@ use crate::{
     auth::Auth,
     budget::Budget,
     config::SharedConfig,
-    connection::{Gate, Services},
+    connection::{Gate, LargeSends, Services},
     control::{Control, Responder},
     fleet::Statuses,
     hub::Hub,
@@ -66,6 +66,7 @@ impl Node {
             hub: hub.clone(),
             store: store.clone(),
             publisher: publisher.clone(),
+            large_sends: LargeSends::default(),
             presence: Presence::start(store.clone(), config.clone(), &lifecycle),
             notifier: Notifier::start(config.clone(), store.clone(), publisher.clone(), &lifecycle)?,
         };

@@ -9,6 +9,7 @@ mod handles;
 mod handoff;
 mod history;
 mod holds;
+mod large_sends;
 mod mail;
 mod pace;
 #[cfg(test)]
@@ -22,5 +23,6 @@ pub use self::{
     driver::Socket,
     gate::{Admission, ConnectRequest, Credential, Gate},
     handoff::{Handoff, Subscriber},
+    large_sends::LargeSends,
     services::Services,
 };

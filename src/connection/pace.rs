@@ -31,13 +31,10 @@ impl Pace {
 
     /// Counts the request, and gives the time to start it if that is not now.
     pub fn delay(&mut self, request: &Request, settings: &Settings, now: Instant) -> Option<Instant> {
-        let (limit, allowance, count) = match request {
-            Request::Publish { publication, .. } => {
-                (&mut self.sent_bytes, SENT_BYTES, publication.event.body.data.get().len())
-            }
-            Request::Signal { signal, .. } => (&mut self.sent_bytes, SENT_BYTES, signal.data.get().len()),
-            Request::Authenticate { .. } => (&mut self.tokens, TOKENS, 1),
-            _ => (&mut self.reads, READS, 1),
+        let (limit, allowance, count) = match (request.sent_bytes(), request) {
+            (Some(bytes), _) => (&mut self.sent_bytes, SENT_BYTES, bytes),
+            (None, Request::Authenticate { .. }) => (&mut self.tokens, TOKENS, 1),
+            (None, _) => (&mut self.reads, READS, 1),
         };
         let scale = (settings.max_client_frame_rate / FRAMES_PER_SECOND).max(1);
         let start = limit.reserve(now, count, allowance.per_second.saturating_mul(scale), allowance.at_once);

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use segue_protocol::{ServerFrame, Signal};
 use serde_json::value::RawValue;
 use tokio::{
@@ -41,7 +42,7 @@ pub fn start(
 ) -> RunningRequest {
     // Authenticating takes a permit of the token's user, who may be another.
     let user = user.filter(|_| !matches!(request, Request::Authenticate { .. })).map(UserHandle::for_command);
-    let writes = matches!(request, Request::Publish { .. } | Request::Signal { .. });
+    let sent_bytes = request.sent_bytes();
     let (mut reply, running) = oneshot::channel();
     tokio::spawn(async move {
         if let Some(at) = not_before
@@ -49,21 +50,24 @@ pub fn start(
         {
             return;
         }
-        let permit = match &user {
-            Some(user) => tokio::select! {
-                biased;
-                permit = user.command_permit() => Some(permit),
-                () = reply.closed() => return,
-            },
-            None => None,
+        // The user's permit comes first, since other users wait for the turn.
+        let admission = async {
+            let permit =
+                OptionFuture::from(user.as_ref().map(UserHandle::command_permit)).await.transpose()?;
+            Ok((permit, services.large_sends.turn(sent_bytes.unwrap_or(0)).await?))
         };
-        let _permit = match permit.transpose() {
-            Ok(permit) => permit,
+        let admission = tokio::select! {
+            biased;
+            admission = admission => admission,
+            () = reply.closed() => return,
+        };
+        let _admission = match admission {
+            Ok(admission) => admission,
             Err(refusal) => return drop(reply.send(Err(refusal))),
         };
         let result = tokio::select! {
             result = run(&services, request, sender) => result,
-            () = reply.closed(), if !writes => return,
+            () = reply.closed(), if sent_bytes.is_none() => return,
         };
         let _ = reply.send(result);
     });

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use segue_protocol::{Code, Member, StartAt};
 use tokio::time::{Instant, sleep};
 
+use super::LargeSends;
 use crate::{
     auth::Auth,
     budget::Budget,
@@ -36,6 +37,7 @@ pub struct Services {
     pub hub: Arc<Hub>,
     pub store: Arc<dyn Store>,
     pub publisher: Arc<Publisher>,
+    pub large_sends: LargeSends,
     pub presence: Arc<Presence>,
     pub notifier: Option<Arc<Notifier>>,
 }

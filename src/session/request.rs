@@ -40,6 +40,17 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// The size of the `data` of an event or a signal. Other requests write nothing.
+    pub fn sent_bytes(&self) -> Option<usize> {
+        match self {
+            Self::Publish { publication, .. } => Some(publication.event.body.data.get().len()),
+            Self::Signal { signal, .. } => Some(signal.data.get().len()),
+            _ => None,
+        }
+    }
+}
+
 pub enum Outcome {
     Subscribed(Subscription),
     Authenticated(Identity),

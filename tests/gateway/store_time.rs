@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
@@ -104,6 +105,27 @@ async fn costly_commands_past_their_allowance_wait_a_second_and_are_not_refused(
         let (kind, took) = (commands[0]["type"].clone(), time_to_accept(&mut ws, commands).await);
         assert!(took >= Duration::from_secs(1), "{kind} took only {took:?}");
     }
+}
+
+#[tokio::test]
+async fn the_large_events_of_many_clients_take_turns() {
+    // Without a replica, each publish takes a second, and so has the longest turn.
+    let store = Store::redis().await;
+    let node = store.private_node(&format!("{PATIENT} --redis-wait-replicas 1")).await;
+    let publish =
+        json!({"type": "publish", "id": 1, "channel": "open:a", "data": "x".repeat(140_000)}).to_string();
+    let mut sockets = Vec::new();
+    for number in 0..60 {
+        let token = jwt::token(json!({"sub": number.to_string(), "segue": {"publish": ["open:a"]}}));
+        sockets.push(node.ws(&format!("token={token}")).await);
+    }
+    let began = Instant::now();
+    join_all(sockets.iter_mut().map(async |ws| {
+        ws.send(publish.clone()).await;
+        while ws.frame().await.kind() != "error" {}
+    }))
+    .await;
+    assert!(began.elapsed() >= Duration::from_millis(59 * 50), "they took only {:?}", began.elapsed());
 }
 
 #[tokio::test]
