@@ -108,24 +108,30 @@ async fn costly_commands_past_their_allowance_wait_a_second_and_are_not_refused(
 }
 
 #[tokio::test]
-async fn the_large_events_of_many_clients_take_turns() {
-    // Without a replica, each publish takes a second, and so has the longest turn.
+async fn the_large_events_of_many_clients_take_turns_and_wait_only_so_long() {
+    // Without a replica, each publish takes a second, and so has the longest turn. Half of them get one in time.
     let store = Store::redis().await;
-    let node = store.private_node(&format!("{PATIENT} --redis-wait-replicas 1")).await;
+    let node = store
+        .private_node(&format!("{PATIENT} --redis-wait-replicas 1 --max-buffered-bytes 600000000"))
+        .await;
     let publish =
         json!({"type": "publish", "id": 1, "channel": "open:a", "data": "x".repeat(140_000)}).to_string();
     let mut sockets = Vec::new();
-    for number in 0..60 {
+    for number in 0..200 {
         let token = jwt::token(json!({"sub": number.to_string(), "segue": {"publish": ["open:a"]}}));
         sockets.push(node.ws(&format!("token={token}")).await);
     }
-    let began = Instant::now();
-    join_all(sockets.iter_mut().map(async |ws| {
+    let errors = join_all(sockets.iter_mut().map(async |ws| {
         ws.send(publish.clone()).await;
-        while ws.frame().await.kind() != "error" {}
-    }))
-    .await;
-    assert!(began.elapsed() >= Duration::from_millis(59 * 50), "they took only {:?}", began.elapsed());
+        loop {
+            let frame = ws.frame().await;
+            if frame.kind() == "error" {
+                return frame;
+            }
+        }
+    }));
+    let refused = errors.await.into_iter().find(|error| error.text.contains("sending large data"));
+    refused.expect("no publish was refused a turn").has(json!({"id": 1, "code": "over_capacity"}));
 }
 
 #[tokio::test]
