@@ -24,12 +24,18 @@ impl Command {
     }
 
     pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
-        let (text, mut digits) = (text.as_ref(), itoa::Buffer::new());
-        for part in [b"$", digits.format(text.len()).as_bytes(), b"\r\n", text, b"\r\n"] {
+        let text = text.as_ref();
+        self.begin_argument(text.len(), text);
+        self.bytes.extend_from_slice(b"\r\n");
+        self
+    }
+
+    /// Writes an argument of this length as far as `start` goes.
+    fn begin_argument(&mut self, length: usize, start: &[u8]) {
+        for part in [b"$", itoa::Buffer::new().format(length).as_bytes(), b"\r\n", start] {
             self.bytes.extend_from_slice(part);
         }
         self.count += 1;
-        self
     }
 
     pub fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
@@ -62,11 +68,7 @@ impl Batch {
 
     /// The command gets one more argument, which is `start` and `rest` joined. `rest` is not copied.
     pub fn add_ending_with(&mut self, command: &mut Command, start: &[u8], rest: &Bytes) {
-        let mut digits = itoa::Buffer::new();
-        for part in [b"$", digits.format(start.len() + rest.len()).as_bytes(), b"\r\n", start] {
-            command.bytes.extend_from_slice(part);
-        }
-        command.count += 1;
+        command.begin_argument(start.len() + rest.len(), start);
         self.add(command);
         self.parts.extend([rest.clone(), Bytes::from_static(b"\r\n")]);
     }
