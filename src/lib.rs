@@ -16,6 +16,7 @@ mod ingest;
 pub mod lifecycle;
 mod moment;
 pub mod node;
+mod node_id;
 pub mod notify;
 pub mod presence;
 pub mod publish;

@@ -15,6 +15,7 @@ use crate::{
     hub::Hub,
     ingest,
     lifecycle::{Lifecycle, State},
+    node_id::NodeId,
     notify::Notifier,
     presence::Presence,
     publish::Publisher,
@@ -43,7 +44,8 @@ impl Node {
         store: Arc<dyn Store>,
         max_connections: usize,
     ) -> anyhow::Result<Arc<Self>> {
-        let id: Arc<str> = format!("{:08x}", rand::random::<u32>()).into();
+        let node_id = NodeId::random();
+        let id: Arc<str> = node_id.to_string().into();
         let budget = Budget::new(config.get().settings.max_buffered_bytes);
         let hub = Hub::start(store.clone(), config.clone(), budget.tails.clone());
         let publisher = Arc::new(Publisher::new(store.clone(), config.clone()));
@@ -57,7 +59,7 @@ impl Node {
             publisher.clone(),
         );
         let services = Services {
-            node_id: id.clone(),
+            node_id,
             first_sender_id: rand::random(),
             config: config.clone(),
             lifecycle: lifecycle.clone(),

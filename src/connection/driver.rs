@@ -1,19 +1,20 @@
 //! The task that owns a subscriber's socket, and connects its session to the socket, the clock and the node.
 //!
-//! It is polled by hand because its size is most of what an idle connection costs.
+//! It is polled by hand because its size is most of what an idle connection costs. Tokio rounds a task up to a multiple
+//! of 128 bytes, and this one just fills 640. So a new field belongs in `Extras` if it can; `quiet-ws` shows the effect.
 
 use std::{
-    future::poll_fn,
     io,
     mem::MaybeUninit,
     ops::ControlFlow,
     os::fd::OwnedFd,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
 };
 
 use futures::FutureExt;
+use pin_project_lite::pin_project;
 use segue_protocol::Code;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -21,7 +22,7 @@ use tokio::{
 };
 
 use super::{
-    ends,
+    ends::{self, Subject},
     handles::Handles,
     holds::{Evicted, Holds, Kept},
     mail,
@@ -73,16 +74,47 @@ pub struct Driver<S, D> {
     socket: S,
     session: Session<D>,
     handles: Handles,
-    /// Boxed like the other fields that an idle connection does not use.
-    request: Option<Box<RunningRequest>>,
-    holds: Option<Box<Holds>>,
-    pace: Option<Box<Pace>>,
+    extras: Option<Box<Extras>>,
     services: Arc<Services>,
     ids: Ids,
-    /// For the latest upgrade.
-    ticket: Option<Box<PassTicket>>,
     /// `None` for a client that was upgraded only to be told why it is refused.
     guard: Option<ConnectionGuard>,
+}
+
+/// What a connection does not need as long as it only listens and keeps up.
+#[derive(Default)]
+struct Extras {
+    request: Option<RunningRequest>,
+    pace: Option<Pace>,
+    holds: Option<Box<Holds>>,
+    /// For the latest upgrade.
+    ticket: Option<Box<PassTicket>>,
+    /// Kept for the log from when the connection began to close.
+    subject: Option<Box<Subject>>,
+}
+
+pin_project! {
+    struct Task<S, D> {
+        driver: Driver<S, D>,
+        #[pin]
+        timer: Sleep,
+    }
+}
+
+impl<S: Socket, D: Dialect> Future for Task<S, D> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let task = self.project();
+        let end = match task.driver.step(cx, task.timer) {
+            Ok(ControlFlow::Continue(())) => return Poll::Pending,
+            Ok(ControlFlow::Break(end)) => end,
+            Err(error) if ends::is_loss::<D>(&error) => End::Lost,
+            Err(_) => End::Closed,
+        };
+        task.driver.finish(end);
+        Poll::Ready(())
+    }
 }
 
 /// Why the driver stops.
@@ -108,43 +140,19 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         ids: Ids,
         guard: Option<ConnectionGuard>,
     ) {
-        let mut driver = Self {
-            socket,
-            session,
-            handles,
-            request: None,
-            holds: None,
-            pace: None,
-            services,
-            ids,
-            ticket: None,
-            guard,
-        };
-        tokio::spawn(async move {
-            poll_fn(|cx| {
-                driver.begin(cx);
-                Poll::Ready(())
-            })
-            .await;
-            let mut timer = pin!(sleep_until(Instant::now()));
-            let end = poll_fn(|cx| match driver.step(cx, timer.as_mut()) {
-                Ok(ControlFlow::Continue(())) => Poll::Pending,
-                Ok(ControlFlow::Break(end)) => Poll::Ready(end),
-                Err(error) if ends::is_loss::<D>(&error) => Poll::Ready(End::Lost),
-                Err(_) => Poll::Ready(End::Closed),
-            });
-            let end = end.await;
-            driver.finish(end);
-        });
+        let driver = Self { socket, session, handles, extras: None, services, ids, guard };
+        driver.begin();
+        tokio::spawn(Task { driver, timer: sleep_until(Instant::now()) });
     }
 
-    fn begin(&mut self, cx: &Context<'_>) {
-        let Some(guard) = &self.guard else { return };
-        guard.wake_for_news(cx.waker());
+    fn begin(&self) {
+        if self.guard.is_none() {
+            return;
+        }
         METRICS.connections.get_or_create(&[("transport", D::TRANSPORT)]).inc();
         tracing::debug!(
             event = "connection_opened",
-            connection = logs::id(&self.services.node_id, self.ids.request),
+            connection = logs::id(self.services.node_id, self.ids.request),
             transport = D::TRANSPORT,
             channels = self.session.subscriptions().len()
         );
@@ -167,18 +175,27 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         };
         let is_lost = matches!(end, End::Lost) && !self.session.is_closing();
         ends::log(if is_lost { ends::CONNECTION_LOST } else { reason }, D::TRANSPORT, || {
-            (logs::id(&self.services.node_id, self.ids.request), self.handles.subject())
+            (logs::id(self.services.node_id, self.ids.request), self.subject())
         });
         METRICS.closes.get_or_create(&[("reason", reason)]).inc();
         tracing::debug!(
             event = "connection_closed",
-            connection = logs::id(&self.services.node_id, self.ids.request),
+            connection = logs::id(self.services.node_id, self.ids.request),
             reason
         );
     }
 
+    fn subject(&self) -> Subject {
+        let kept = self.extras.as_ref().and_then(|extras| extras.subject.as_deref());
+        kept.cloned().unwrap_or_else(|| self.handles.subject())
+    }
+
+    fn ticket(&mut self) -> Option<&mut PassTicket> {
+        self.extras.as_mut()?.ticket.as_deref_mut()
+    }
+
     fn step(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> io::Result<ControlFlow<End>> {
-        match self.ticket.as_mut().map(|ticket| ticket.poll_owner(cx)) {
+        match self.ticket().map(|ticket| ticket.poll_owner(cx)) {
             Some(Poll::Pending) => return Ok(ControlFlow::Continue(())),
             Some(Poll::Ready(Owner::Successor)) => return Ok(ControlFlow::Break(End::Passed)),
             Some(Poll::Ready(Owner::ThisProcess)) | None => {}
@@ -189,7 +206,7 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
             self.read(cx, now)?;
         }
         self.take_news(cx, now);
-        if self.ticket.is_some() && self.offer(cx, now).is_break() {
+        if self.ticket().is_some() && self.offer(cx, now).is_break() {
             cx.waker().wake_by_ref();
             return Ok(ControlFlow::Continue(()));
         }
@@ -234,8 +251,10 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
 
     /// Gives the session the outcome of its request, and what else the node has for it.
     fn take_news(&mut self, cx: &mut Context<'_>, now: Instant) {
-        if let Some(Poll::Ready(result)) = self.request.as_mut().map(|request| request.poll_unpin(cx)) {
-            self.request = None;
+        if let Some(extras) = &mut self.extras
+            && let Some(Poll::Ready(result)) = extras.request.as_mut().map(|request| request.poll_unpin(cx))
+        {
+            extras.request = None;
             let result =
                 result.unwrap_or_else(|_| Err(Refusal::new(Code::Timeout, "the command was cut short")));
             let brings_identity = matches!(result, Ok(Finished::Authenticated(_)));
@@ -252,10 +271,12 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         if let Some(mail) = self.handles.user().and_then(|user| user.take_mail()) {
             mail::deliver(*mail, &mut self.session, now);
         }
-        let Self { guard: Some(guard), session, services, ticket, .. } = self else { return };
+        let Self { guard: Some(guard), session, services, .. } = self else { return };
         if !guard.take_news() {
             return;
         }
+        // Every connection starts with news, so this runs in its first step.
+        guard.wake_for_news(cx.waker());
         if !session.has_config(&services.config.get()) {
             services.judge(session, now);
         }
@@ -265,16 +286,21 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         if guard.is_asked_to_move() {
             session.rebalance(now);
         }
-        if ticket.as_ref().is_none_or(|ticket| ticket.is_void()) {
-            *ticket = services.lifecycle.passing.ticket().map(Box::new);
+        if self.ticket().is_none_or(|ticket| ticket.is_void()) {
+            let ticket = self.services.lifecycle.passing.ticket().map(Box::new);
+            if ticket.is_some() || self.extras.is_some() {
+                self.extras.get_or_insert_default().ticket = ticket;
+            }
         }
     }
 
     /// Queues for the upgrade between two requests. Breaks once the connection has been offered to the successor.
     fn offer(&mut self, cx: &mut Context<'_>, now: Instant) -> ControlFlow<()> {
         self.sync_handles();
-        let Some(ticket) = &mut self.ticket else { return ControlFlow::Continue(()) };
-        if self.request.is_some() {
+        let Some(Extras { ticket: Some(ticket), request, .. }) = self.extras.as_deref_mut() else {
+            return ControlFlow::Continue(());
+        };
+        if request.is_some() {
             ticket.leave_queue();
         } else if ticket.has_turn(cx) {
             let saved =
@@ -292,11 +318,12 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
     fn advance(&mut self, cx: &mut Context<'_>, now: Instant) {
         if let Some(request) = self.session.advance(now) {
             let (sender, user) = (self.ids.sender, self.handles.user());
-            let pace = self.pace.get_or_insert_with(|| Box::new(Pace::new(now)));
+            let extras = self.extras.get_or_insert_default();
+            let pace = extras.pace.get_or_insert_with(|| Pace::new(now));
             let not_before = pace.delay(&request, &self.services.config.get().settings, now);
             let running =
                 requests::start(self.services.clone(), request, not_before, user.as_deref(), sender);
-            self.request = Some(Box::new(running));
+            extras.request = Some(running);
             cx.waker().wake_by_ref();
         }
         self.sync_handles();
@@ -304,8 +331,12 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
 
     fn sync_handles(&mut self) {
         if self.session.take_changed() {
+            if self.session.is_closing() {
+                let subject = Box::new(self.subject());
+                let extras = self.extras.get_or_insert_default();
+                (extras.subject, extras.request) = (Some(subject), None);
+            }
             self.handles.follow(&self.services, &self.session);
-            self.request.take_if(|_| self.session.is_closing());
             if self.session.has_notice() {
                 self.socket.send_client_away();
             }
@@ -338,7 +369,9 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
             self.session.disconnect(refusal, now);
         }
 
-        if let Some(holds) = self.holds.as_ref().filter(|_| written > 0) {
+        if written > 0
+            && let Some(Extras { holds: Some(holds), .. }) = self.extras.as_deref()
+        {
             holds.note_progress();
         }
         let outbox = self.session.outbox();
@@ -365,11 +398,11 @@ impl<S: Socket, D: Dialect> Driver<S, D> {
         let page_bytes = if outbox.is_blocked() { self.handles.readers.block(cx) } else { 0 };
         let kept = Kept { input_bytes: self.session.input_bytes(), outbox, page_bytes };
         if kept.is_within_allowance() {
-            self.holds = None;
+            self.extras.as_mut().and_then(|extras| extras.holds.take());
             return None;
         }
-        let evicted =
-            self.holds.get_or_insert_default().update(cx, &self.services.budget, self.ids.request, &kept)?;
+        let holds = self.extras.get_or_insert_default().holds.get_or_insert_default();
+        let evicted = holds.update(cx, &self.services.budget, self.ids.request, &kept)?;
         match evicted {
             Evicted::Pages => self.handles.readers.drop_pages(),
             Evicted::Input => {

@@ -22,8 +22,6 @@ pub struct Handles {
     pub readers: Readers,
     pub address: Option<Box<AddressPermit>>,
     user: Option<Box<User>>,
-    /// Kept for the log from when the connection began to close.
-    subject: Option<Box<Subject>>,
 }
 
 struct User {
@@ -38,10 +36,10 @@ impl Handles {
     }
 
     pub fn subject(&self) -> Subject {
-        self.subject.as_deref().cloned().unwrap_or_else(|| Subject {
+        Subject {
             sub: self.user.as_ref().map(|user| user.handle.sub.clone()),
             channels: self.readers.iter().map(|reader| reader.channel().clone()).collect(),
-        })
+        }
     }
 
     /// Keeps the handle that a request brought, if the node's limits allow it, and gives the rest for the session.
@@ -85,9 +83,6 @@ impl Handles {
 
     /// Releases what the session no longer has, and makes its user present in the channels that have presence.
     pub fn follow<D: Dialect>(&mut self, services: &Services, session: &Session<D>) {
-        if session.is_closing() {
-            self.subject = Some(Box::new(self.subject()));
-        }
         self.readers.keep_only(session.subscriptions());
         // The client's next connection overlaps with this one, and must find room under the limits.
         if session.is_leaving() {

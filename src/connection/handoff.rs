@@ -75,7 +75,7 @@ impl<S: Socket> Upgraded<'_, S> {
         // The settings that let it in, so that a reload since then has it judged again.
         let config =
             admission.as_ref().map_or_else(|_| services.config.get(), |admission| admission.config.clone());
-        let mut session = Session::new(config, services.node_id.clone(), dialect, self.head, now);
+        let mut session = Session::new(config, services.node_id, dialect, self.head, now);
         let (handles, guard) = match admission {
             Ok(Admission { config: _, guard, handles, identity, subscriptions, removed }) => {
                 session.admit(identity, subscriptions, now);

@@ -44,7 +44,7 @@ impl Gate {
     ) -> Result<Restored<S>> {
         let (services, timeline) = (self.services.clone(), saved.timeline());
         let (config, session) = (services.config.get(), serde_json::from_str(saved.session.get())?);
-        let mut session = Session::<D>::restore(session, config.clone(), services.node_id.clone(), timeline)?;
+        let mut session = Session::<D>::restore(session, config.clone(), services.node_id, timeline)?;
         let guard = self.lifecycle.admit(self.max_connections());
         let guard = guard.map_err(|closed| anyhow!("this process takes no more subscribers: {closed:?}"))?;
 

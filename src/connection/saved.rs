@@ -67,6 +67,7 @@ mod tests {
             centrifuge::Centrifuge,
             segue::{SegueSse, SegueWebSocket},
         },
+        node_id::NodeId,
     };
 
     fn restored_and_saved<D: Dialect + DeserializeOwned>(session: &RawValue) -> String {
@@ -75,7 +76,7 @@ mod tests {
         let session = Session::<D>::restore(
             serde_json::from_str(session.get()).unwrap(),
             config,
-            "node".into(),
+            NodeId::default(),
             timeline,
         );
         serde_json::to_string(&session.unwrap().save(timeline).unwrap()).unwrap()

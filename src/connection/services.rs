@@ -13,6 +13,7 @@ use crate::{
     dialect::Dialect,
     hub::{Hub, Origin, Progress, Reader},
     lifecycle::Lifecycle,
+    node_id::NodeId,
     notify::Notifier,
     presence::Presence,
     publish::Publisher,
@@ -27,7 +28,7 @@ const ROSTER_WAIT: Duration = Duration::from_secs(2);
 const ROSTER_POLL: Duration = Duration::from_millis(5);
 
 pub struct Services {
-    pub node_id: Arc<str>,
+    pub node_id: NodeId,
     /// Random. A connection's id is added to it, which tells its signals from those of other nodes' connections.
     pub first_sender_id: u64,
     pub config: SharedConfig,

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use segue_protocol::{Member, Position};
 
 use super::call::Since;
-use crate::hub::Entry;
+use crate::{hub::Entry, node_id::NodeId};
 
 pub enum Answer {
     /// To a connect or a refresh. `token_lifetime` is given if the call brought a token.
     Admitted {
-        node: Arc<str>,
+        node: NodeId,
         heartbeat: Duration,
         token_lifetime: Option<Duration>,
     },

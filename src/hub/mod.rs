@@ -57,14 +57,14 @@ const SWEEP_STEP: Duration = Duration::from_millis(4);
 const FEWEST_SWEPT_AT_ONCE: usize = 32;
 
 pub struct Hub {
-    channels: Arc<Registry>,
     common: Arc<Common>,
 }
 
 impl Hub {
     pub fn start(store: Arc<dyn Store>, config: SharedConfig, tails: Arc<Pool>) -> Arc<Self> {
-        let common = Common { source: Source::new(store, config.clone()), tails, runtime: Handle::current() };
-        let hub = Arc::new(Self { channels: Arc::default(), common: Arc::new(common) });
+        let source = Source::new(store, config.clone());
+        let common = Common { channels: Registry::default(), source, tails, runtime: Handle::current() };
+        let hub = Arc::new(Self { common: Arc::new(common) });
         tokio::spawn(keep_sweeping(Arc::downgrade(&hub), config));
         hub
     }
@@ -76,14 +76,14 @@ impl Hub {
         policy: Policy,
         origin: Origin,
     ) -> Result<(Reader, Progress), Refusal> {
-        let channel = self.channels.join(name, |name| Channel::new(self.common.clone(), name, policy));
+        let channel = self.common.channels.join(name, |name| Channel::new(self.common.clone(), name, policy));
         Reader::open(channel, origin).await
     }
 
     /// A reader for a subscriber from another process, which already has its place.
     pub fn resume(&self, name: &str, policy: Policy, roster_version: Option<u64>) -> Reader {
         Reader::new(
-            self.channels.join(name, |name| Channel::new(self.common.clone(), name, policy)),
+            self.common.channels.join(name, |name| Channel::new(self.common.clone(), name, policy)),
             0,
             roster_version,
         )
@@ -115,31 +115,32 @@ impl Hub {
 
     /// Frees what this node holds of the channel's events and state up to the stamp.
     pub fn erase_through(&self, name: &str, stamp: u64) {
-        if let Some(channel) = self.channels.get(name) {
+        if let Some(channel) = self.common.channels.get(name) {
             channel.erase_through(stamp);
         }
     }
 
     /// The channels that have readers here, without Segue's own, and how many each has.
     pub fn user_channels(&self) -> impl Iterator<Item = (Arc<str>, usize)> {
-        let channels = self.channels.all().into_iter().filter(|channel| !channel.name.starts_with('*'));
+        let channels =
+            self.common.channels.all().into_iter().filter(|channel| !channel.name.starts_with('*'));
         channels.map(|channel| (channel.name.clone(), channel.readers.load(Relaxed)))
     }
 
     /// Gives new rules to the channels that already have readers.
     pub fn apply_rules(&self, rules: &Rules) {
-        for channel in self.channels.all().iter().filter(|channel| !channel.name.starts_with('*')) {
+        for channel in self.common.channels.all().iter().filter(|channel| !channel.name.starts_with('*')) {
             channel.set_policy(rules.policy(&channel.name));
         }
     }
 
     /// Looks at this node's copy of a channel's members. It has one only while it follows the channel.
     pub fn with_roster<T>(&self, name: &str, look: impl Fn(&BTreeMap<String, Member>) -> T) -> Option<T> {
-        self.channels.get(name)?.live.get()?.read().members().map(look)
+        self.common.channels.get(name)?.live.get()?.read().members().map(look)
     }
 
     pub fn readers_of(&self, name: &str) -> usize {
-        self.channels.get(name).map_or(0, |channel| channel.readers.load(Relaxed))
+        self.common.channels.get(name).map_or(0, |channel| channel.readers.load(Relaxed))
     }
 }
 
@@ -151,7 +152,7 @@ async fn keep_sweeping(hub: Weak<Hub>, config: SharedConfig) {
             applied = config.get();
             hub.apply_rules(&applied.rules);
         }
-        let (started, channels) = (Instant::now(), hub.channels.all_weakly());
+        let (started, channels) = (Instant::now(), hub.common.channels.all_weakly());
         hub.common.source.interner.sweep();
         drop(hub);
         let interval = COMPARE_INTERVAL.max(Duration::from_secs(1) * channels.len() as u32 / COMPARE_RATE);

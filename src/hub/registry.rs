@@ -14,11 +14,11 @@ use super::channel::Channel;
 pub struct Registry(DashMap<Arc<str>, Arc<Channel>>);
 
 impl Registry {
-    pub fn join(self: &Arc<Self>, name: &str, create: impl FnOnce(Arc<str>) -> Channel) -> Joined {
+    pub fn join(&self, name: &str, create: impl FnOnce(Arc<str>) -> Channel) -> Joined {
         let name = Arc::<str>::from(name);
         let channel = self.0.entry(name.clone()).or_insert_with(|| Arc::new(create(name)));
         channel.readers.fetch_add(1, Relaxed);
-        Joined { registry: self.clone(), channel: channel.clone() }
+        Joined(channel.clone())
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Channel>> {
@@ -36,23 +36,20 @@ impl Registry {
 }
 
 /// Counts as one of a channel's readers until it is dropped.
-pub struct Joined {
-    registry: Arc<Registry>,
-    channel: Arc<Channel>,
-}
+pub struct Joined(Arc<Channel>);
 
 impl Deref for Joined {
     type Target = Arc<Channel>;
 
     fn deref(&self) -> &Arc<Channel> {
-        &self.channel
+        &self.0
     }
 }
 
 impl Drop for Joined {
     /// Unfollows under the map's lock, so that it cannot undo the follow of the channel's next reader.
     fn drop(&mut self) {
-        self.registry.0.remove_if(&self.channel.name, |_, channel| {
+        self.common.channels.0.remove_if(&self.name, |_, channel| {
             let was_last = channel.readers.fetch_sub(1, Relaxed) == 1;
             if was_last {
                 channel.unfollow();

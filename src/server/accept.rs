@@ -4,11 +4,12 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
     time::sleep,
 };
 
 use super::{
+    descriptor::Descriptor,
     exchange::{Role, Site},
     http::{self, Arrival},
     listen::{self, Ownership},
@@ -85,7 +86,7 @@ impl Server {
 
     async fn keep_accepting(&self, listener: &TcpListener) {
         loop {
-            let descriptor = self.descriptors.clone().acquire_owned().await.expect("it is never closed");
+            let descriptor = Descriptor::take(&self.descriptors).await;
             match listener.accept().await {
                 Ok((tcp, peer)) => self.serve(tcp, peer, descriptor),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -100,7 +101,7 @@ impl Server {
     /// Asks the kernel directly, since the runtime may not have heard of the last arrivals yet.
     fn accept_queue(&self, listener: TcpListener) -> io::Result<()> {
         let listener = listener.into_std()?;
-        while let Ok(descriptor) = self.descriptors.clone().try_acquire_owned()
+        while let Some(descriptor) = Descriptor::try_take(&self.descriptors)
             && let Ok((tcp, peer)) = listener.accept()
         {
             tcp.set_nonblocking(true)?;
@@ -109,7 +110,7 @@ impl Server {
         Ok(())
     }
 
-    fn serve(&self, tcp: TcpStream, peer: SocketAddr, descriptor: OwnedSemaphorePermit) {
+    fn serve(&self, tcp: TcpStream, peer: SocketAddr, descriptor: Descriptor) {
         if self.descriptors.available_permits() == 0 {
             self.site.crowded.notify_one();
         }

@@ -2,6 +2,7 @@
 
 mod accept;
 mod capacity;
+mod descriptor;
 mod exchange;
 mod http;
 mod http2;

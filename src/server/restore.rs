@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use serde_json::value::RawValue;
-use tokio::{net::TcpStream, sync::OwnedSemaphorePermit};
+use tokio::net::TcpStream;
 
 use super::{
     accept::Server,
+    descriptor::Descriptor,
     exchange::next_id,
     http::{self, Arrival},
     stream::Stream,
@@ -15,8 +16,8 @@ use super::{
 pub type Restored = Box<dyn FnOnce(TcpStream) + Send>;
 
 impl Server {
-    fn descriptor(&self) -> Result<OwnedSemaphorePermit> {
-        self.descriptors.clone().try_acquire_owned().context("this process has no room for more sockets")
+    fn descriptor(&self) -> Result<Descriptor> {
+        Descriptor::try_take(&self.descriptors).context("this process has no room for more sockets")
     }
 
     pub fn restore_http(&self, state: &RawValue) -> Result<Restored> {

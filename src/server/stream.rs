@@ -11,24 +11,24 @@ use std::{
 use tokio::{
     io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    sync::OwnedSemaphorePermit,
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+use super::descriptor::Descriptor;
 use crate::connection::Socket;
 
 pub struct Stream {
     io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
-    _descriptor: OwnedSemaphorePermit,
+    _descriptor: Descriptor,
 }
 
 impl Stream {
-    pub fn new(tcp: TcpStream, descriptor: OwnedSemaphorePermit) -> Self {
+    pub fn new(tcp: TcpStream, descriptor: Descriptor) -> Self {
         Self { io: Either::Left(tcp), _descriptor: descriptor }
     }
 
-    pub fn with_tls(tls: TlsStream<TcpStream>, descriptor: OwnedSemaphorePermit) -> Self {
+    pub fn with_tls(tls: TlsStream<TcpStream>, descriptor: Descriptor) -> Self {
         Self { io: Either::Right(Box::new(tls)), _descriptor: descriptor }
     }
 

@@ -10,13 +10,14 @@ use std::{
 use rustls::{ServerConfig, server::Acceptor};
 use tokio::{
     net::TcpStream,
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
     task::spawn_blocking,
     time::{sleep_until, timeout},
 };
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
+    descriptor::Descriptor,
     exchange::Site,
     http::{self, Arrival},
     http2,
@@ -32,13 +33,7 @@ const UNSENT_BYTES: usize = 32 << 10;
 static SIGNING: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, |cores| cores.get().div_ceil(2))));
 
-pub fn spawn(
-    site: &Arc<Site>,
-    tls: Arc<ServerConfig>,
-    tcp: TcpStream,
-    peer: IpAddr,
-    descriptor: OwnedSemaphorePermit,
-) {
+pub fn spawn(site: &Arc<Site>, tls: Arc<ServerConfig>, tcp: TcpStream, peer: IpAddr, descriptor: Descriptor) {
     let (site, lifecycle) = (site.clone(), &site.lifecycle);
     let (max_time, newcomer) = (site.config.get().settings.header_timeout.0, lifecycle.newcomers.token());
     lifecycle.work.spawn(async move {

@@ -125,7 +125,7 @@ impl<D: Dialect> Session<D> {
 
     fn admitted(&self, token_expires_at: Option<Instant>, now: Instant) -> Answer {
         Answer::Admitted {
-            node: self.node_id.clone(),
+            node: self.node_id,
             heartbeat: self.timers.heartbeat(),
             token_lifetime: token_expires_at.map(|at| at - now),
         }

@@ -33,6 +33,7 @@ use crate::{
     config::Config,
     dialect::{Action, CloseReason, Command, Dialect, Inbound},
     lifecycle::{DrainSlot, Replacement},
+    node_id::NodeId,
     rate::RateLimit,
     refusal::Refusal,
     telemetry::METRICS,
@@ -49,7 +50,7 @@ const INFLATED_BYTES_PER_FRAME: usize = 4 << 10;
 
 pub struct Session<D> {
     config: Arc<Config>,
-    node_id: Arc<str>,
+    node_id: NodeId,
     dialect: D,
     outbox: Outbox,
     /// Most connections have one, which then needs no allocation.
@@ -96,7 +97,7 @@ pub struct Output<'a, D> {
 
 impl<D: Dialect> Session<D> {
     /// `head` is the HTTP response's head, which goes out in the same write as the first frames.
-    pub fn new(config: Arc<Config>, node_id: Arc<str>, dialect: D, head: &[u8], now: Instant) -> Self {
+    pub fn new(config: Arc<Config>, node_id: NodeId, dialect: D, head: &[u8], now: Instant) -> Self {
         let mut outbox = Outbox::default();
         outbox.buffer().extend_from_slice(head);
         Self {
@@ -352,7 +353,8 @@ impl<D: Dialect> Session<D> {
     fn add(&mut self, subscription: Subscription, now: Instant) {
         let Subscription { channel, progress } = &subscription;
         let heartbeat_ms = self.timers.heartbeat_ms.into();
-        let mut subscribed = Subscribed::new(channel, progress.place, &self.node_id, heartbeat_ms);
+        let mut subscribed =
+            Subscribed::new(channel, progress.place, &self.node_id.to_string(), heartbeat_ms);
         subscribed.end = progress.at_end;
         subscribed.sub = self.identity().and_then(|identity| Some(identity.sub.as_deref()?.into()));
         self.dialect.frame(

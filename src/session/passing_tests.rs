@@ -19,6 +19,7 @@ use crate::{
         segue::{DataFormat, SegueSse, SegueWebSocket},
     },
     hub::{Entry, Mode, Progress},
+    node_id::NodeId,
     refusal::Refusal,
     saved::Timeline,
     store::{Body, Record},
@@ -106,7 +107,7 @@ fn pass<D: Dialect>(session: Session<D>, config: &Arc<Config>, now: &mut Instant
     // The next process has another clock.
     *now += Duration::from_secs(1000);
     let mut session =
-        Session::restore(saved, config.clone(), "node".into(), Timeline { saved_at: *now }).unwrap();
+        Session::restore(saved, config.clone(), NodeId::default(), Timeline { saved_at: *now }).unwrap();
     session.reconfigure(config.clone(), *now);
     session
 }
@@ -121,7 +122,7 @@ fn run<D: Dialect>(
 ) -> (Vec<u8>, Vec<Option<Duration>>) {
     let flags = ["--public-channels=open:*", "--heartbeat=10s", "--max-client-frame-rate=10"];
     let (config, mut now) = (Arc::new(Config::from_flags(&flags).unwrap()), Instant::now());
-    let mut session = Session::new(config.clone(), "node".into(), dialect, b"head", now);
+    let mut session = Session::new(config.clone(), NodeId::default(), dialect, b"head", now);
     session.admit(
         Some(identity(now + Duration::from_secs(90))),
         ["open:1", "private:2"].map(subscription).into(),

@@ -19,6 +19,7 @@ use crate::{
     dialect::{Action, Command, Dialect, call::Call},
     hub::{Mode, Progress},
     moment::Moment,
+    node_id::NodeId,
     rate::RateLimit,
     refusal::Refusal,
     saved::{Timeline, base64_bytes},
@@ -126,7 +127,7 @@ impl<D: Dialect> Session<D> {
     pub fn restore(
         saved: SavedSession<D>,
         config: Arc<Config>,
-        node_id: Arc<str>,
+        node_id: NodeId,
         timeline: Timeline,
     ) -> anyhow::Result<Self> {
         let mut commands = Commands::default();

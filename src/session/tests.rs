@@ -43,7 +43,7 @@ impl Client {
         let config = Arc::new(Config::from_flags(&["--public-channels=open:*", "--heartbeat=1h"]).unwrap());
         let now = Instant::now();
         Self {
-            session: Session::new(config, "node".into(), SegueWebSocket::default(), b"", now),
+            session: Session::new(config, NodeId::default(), SegueWebSocket::default(), b"", now),
             start: now,
             now,
         }

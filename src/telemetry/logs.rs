@@ -1,6 +1,7 @@
 //! Log lines on standard error. Each has an `event` field that names it.
 
 use std::{
+    fmt::Display,
     io::{self, IsTerminal},
     sync::{
         OnceLock,
@@ -37,7 +38,7 @@ tokio::task_local! {
 }
 
 /// An id for a request and for the connection that it opens. It is unique across nodes.
-pub fn id(node: &str, number: u64) -> String {
+pub fn id(node: impl Display, number: u64) -> String {
     format!("{node}-{number}")
 }
 

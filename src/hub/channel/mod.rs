@@ -17,6 +17,7 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 use super::{
     live::{Applied, BusMessage, Live},
     page::FetchedPage,
+    registry::Registry,
     snapshots::Snapshots,
     source::{Creation, ReadPermit, ReadSize, Source},
     tail::{Readers, Tail},
@@ -38,6 +39,7 @@ const PAGE_FILLING_EVENT_BYTES: usize = 32 << 10;
 
 /// What all of a node's channels have in common.
 pub struct Common {
+    pub channels: Registry,
     pub source: Source,
     pub tails: Arc<Pool>,
     /// The embedded store calls followers from a thread outside the runtime.
@@ -64,7 +66,7 @@ pub struct Channel {
     pub readers: AtomicUsize,
     pub blocked_readers: AtomicUsize,
     snapshots: OnceLock<Box<Snapshots>>,
-    common: Arc<Common>,
+    pub common: Arc<Common>,
     followed: AtomicBool,
     /// Creating it does not count against the rate of new channels: it is Segue's own, or has had a subscriber.
     is_admitted: AtomicBool,
