@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use crate::store::{Body, Record};
 
 /// About what a frame adds to its payload.
-const FRAME_OVERHEAD: usize = 160;
+pub const FRAME_OVERHEAD: usize = 160;
 /// Stalled connections keep events of this size alive, so the node holds only one copy of each.
 const LARGE_EVENT_BYTES: usize = 16 << 10;
 
 /// The forms in which dialects send an event.
 #[derive(Debug, Clone, Copy)]
 pub enum Encoding {
+    /// Of a large event, only the part before its data.
     Json,
     CentrifugeJson,
     CentrifugeProtobuf,
@@ -33,6 +34,7 @@ const ENCODINGS: usize = 5;
 pub struct Entry {
     pub position: Position,
     pub end: bool,
+    pub is_large: bool,
     encodings: [OnceLock<Box<[u8]>>; ENCODINGS],
     pub channel: Arc<str>,
     pub previous: Position,
@@ -45,8 +47,18 @@ impl Entry {
     pub fn new(channel: &Arc<str>, record: Record, now: Instant) -> Self {
         let Record { position, previous, end, body } = record;
         let cursor = Cursor::new(channel, Place::At(position));
-        let encodings = Default::default();
-        Self { channel: channel.clone(), position, previous, end, body, cursor, created_at: now, encodings }
+        let (encodings, is_large) = (Default::default(), is_large(&body));
+        Self {
+            channel: channel.clone(),
+            position,
+            previous,
+            end,
+            is_large,
+            body,
+            cursor,
+            created_at: now,
+            encodings,
+        }
     }
 
     /// The event in one encoding. `encode` runs only the first time that it is asked for.
@@ -55,7 +67,7 @@ impl Entry {
         self.encodings[encoding as usize].get_or_init(|| encode().into())
     }
 
-    /// The memory that it takes. One encoding is counted even before it is made, since nearly every entry gets one.
+    /// The memory that it takes. One whole encoding is always counted, since any subscriber may ask for one.
     pub fn bytes(&self) -> usize {
         let data = self.body.data.get().len();
         let encoded: usize = self.encodings.iter().filter_map(|encoding| Some(encoding.get()?.len())).sum();
@@ -77,6 +89,10 @@ impl Entry {
     }
 }
 
+fn is_large(body: &Body) -> bool {
+    body.data.get().len() >= LARGE_EVENT_BYTES
+}
+
 /// About how large the frames of `count` entries are, from the memory that they take.
 pub fn mean_frame_bytes(entry_bytes: usize, count: usize) -> usize {
     let data_and_frame = (entry_bytes / count.max(1)).saturating_sub(size_of::<Entry>());
@@ -94,7 +110,7 @@ impl Interner {
     }
 
     pub fn entry(&self, channel: &Arc<str>, record: Record, now: Instant) -> Arc<Entry> {
-        if record.body.data.get().len() < LARGE_EVENT_BYTES {
+        if !is_large(&record.body) {
             return Arc::new(Entry::new(channel, record, now));
         }
         let mut known = self.0.entry((channel.clone(), record.position)).or_default();

@@ -28,7 +28,7 @@ use tokio::{
 };
 
 pub use self::{
-    entry::{Encoding, Entry},
+    entry::{Encoding, Entry, FRAME_OVERHEAD},
     items::{Item, Items},
     live::BusMessage,
     page::EntryPage,

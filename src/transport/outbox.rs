@@ -24,6 +24,8 @@ thread_local! {
 pub enum Payload<'a> {
     Copied(&'a [u8]),
     Shared(SharedBytes),
+    /// Shared bytes between two short pieces, which are copied.
+    Enclosed(&'a [u8], SharedBytes, &'a [u8]),
 }
 
 /// Part of an event or snapshot that many connections send. It keeps that value, its owner, in memory.
@@ -43,8 +45,23 @@ impl<T> AsRef<[u8]> for PartOf<T> {
     }
 }
 
+impl SharedBytes {
+    /// `size` gives the memory that all of the owner takes.
+    pub fn of<T: Send + Sync + 'static>(
+        owner: &Arc<T>,
+        part: fn(&T) -> &[u8],
+        size: fn(&T) -> usize,
+    ) -> Self {
+        Self {
+            bytes: Bytes::from_owner(PartOf(owner.clone(), part)),
+            owner: Arc::as_ptr(owner).addr(),
+            owner_bytes: size(owner),
+        }
+    }
+}
+
 impl<'a> Payload<'a> {
-    /// A part of something that many connections send. `size` gives the memory that all of it takes.
+    /// A part of something that many connections send, shared unless it is small.
     #[inline]
     pub fn of<T: Send + Sync + 'static>(
         owner: &'a Arc<T>,
@@ -53,19 +70,16 @@ impl<'a> Payload<'a> {
     ) -> Self {
         match part(owner) {
             small if small.len() < SHARED_PAYLOAD_BYTES => Self::Copied(small),
-            _ => Self::Shared(SharedBytes {
-                bytes: Bytes::from_owner(PartOf(owner.clone(), part)),
-                owner: Arc::as_ptr(owner).addr(),
-                owner_bytes: size(owner),
-            }),
+            _ => Self::Shared(SharedBytes::of(owner, part, size)),
         }
     }
 
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub fn size(&self) -> usize {
         match self {
-            Self::Copied(bytes) => bytes,
-            Self::Shared(shared) => &shared.bytes,
+            Self::Copied(bytes) => bytes.len(),
+            Self::Shared(shared) => shared.bytes.len(),
+            Self::Enclosed(before, shared, after) => before.len() + shared.bytes.len() + after.len(),
         }
     }
 }
@@ -133,7 +147,14 @@ impl Outbox {
         match payload {
             Payload::Copied(bytes) => self.buffer().extend_from_slice(bytes),
             Payload::Shared(part) => self.push_shared(part),
+            Payload::Enclosed(before, part, after) => self.push_enclosed(before, part, after),
         }
+    }
+
+    fn push_enclosed(&mut self, before: &[u8], part: SharedBytes, after: &[u8]) {
+        self.buffer().extend_from_slice(before);
+        self.push_shared(part);
+        self.buffer().extend_from_slice(after);
     }
 
     fn push_shared(&mut self, part: SharedBytes) {

@@ -34,7 +34,7 @@ impl Framing {
         if self == Self::Chunked {
             let fields = [event, retry, id].into_iter().filter(|(_, value)| !value.is_empty());
             let length: usize = fields.map(|(name, value)| name.len() + value.len() + 1).sum();
-            let _ = write!(buffer, "{:x}\r\n", length + "data: \n\n".len() + data.bytes().len());
+            let _ = write!(buffer, "{:x}\r\n", length + "data: \n\n".len() + data.size());
         }
         write_field(event, buffer);
         write_field(retry, buffer);

@@ -5,30 +5,50 @@ use std::sync::Arc;
 use serde_bytes::ByteBuf;
 
 use crate::{
-    hub::{Encoding, Entry, LiveFrame, Snapshot},
+    hub::{Encoding, Entry, FRAME_OVERHEAD, LiveFrame, Snapshot},
     store::Body,
-    transport::{outbox::Payload, sse::data_lines, websocket::compress},
+    transport::{
+        outbox::{Payload, SharedBytes},
+        sse::data_lines,
+        websocket::compress,
+    },
 };
 
-/// The whole `event` frame.
+/// What follows an event's data in its frame.
+const FRAME_END: &[u8] = b"}";
+
+/// The `event` frame. A large event's data is sent from where it lies, since a frame would double its memory.
 #[inline(always)]
-pub fn event_json(entry: &Entry) -> &[u8] {
+pub fn event_json(entry: &Arc<Entry>) -> Payload<'_> {
+    match entry.is_large {
+        false => Payload::of(entry, encoded_json, Entry::bytes),
+        true => Payload::Enclosed(encoded_json(entry), SharedBytes::of(entry, data, Entry::bytes), FRAME_END),
+    }
+}
+
+#[inline(always)]
+fn encoded_json(entry: &Entry) -> &[u8] {
     entry.encoded(Encoding::Json, || encode_event(entry))
+}
+
+fn data(entry: &Entry) -> &[u8] {
+    entry.body.data.get().as_bytes()
 }
 
 /// Writes what the protocol's `Event` would. Only texts go through serde, which would also scan every name and the
 /// cursor for characters to escape.
 #[inline(never)]
 fn encode_event(entry: &Entry) -> Vec<u8> {
-    let Body { event, sub, idempotency_key, key, data } = &entry.body;
-    let mut json = FrameWriter(Vec::with_capacity(entry.frame_bytes()));
+    let Body { event, sub, idempotency_key, key, data: _ } = &entry.body;
+    let (data, end) = if entry.is_large { Default::default() } else { (data(entry), FRAME_END) };
+    let mut json = FrameWriter(Vec::with_capacity(FRAME_OVERHEAD + data.len()));
     json.raw(r#"{"type":"event""#).text(r#","channel":"#, Some(&entry.channel));
     json.raw(r#","offset":"#).number(entry.position.offset);
     json.raw(r#","cursor":""#).raw(entry.cursor.as_bytes());
     json.raw(r#"","time":"#).number(entry.position.stamp / 1000);
     json.text(r#","event":"#, event.as_deref()).raw(if entry.end { r#","end":true"# } else { "" });
     json.text(r#","sub":"#, sub.as_deref()).text(r#","idempotency_key":"#, idempotency_key.as_deref());
-    json.text(r#","key":"#, key.as_deref()).raw(r#","data":"#).raw(data.get()).raw("}");
+    json.text(r#","key":"#, key.as_deref()).raw(r#","data":"#).raw(data).raw(end);
     json.0
 }
 
@@ -55,7 +75,10 @@ impl FrameWriter {
 
 /// The same for permessage-deflate.
 pub fn deflated_event(entry: &Entry) -> &[u8] {
-    entry.encoded(Encoding::DeflatedJson, || compress(event_json(entry)))
+    entry.encoded(Encoding::DeflatedJson, || match entry.is_large {
+        false => compress(encoded_json(entry)),
+        true => compress(&[encoded_json(entry), data(entry), FRAME_END].concat()),
+    })
 }
 
 /// What follows `data: ` under `format=raw`: a string's text, and any other payload's JSON.
@@ -94,7 +117,7 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::store::Record;
+    use crate::{store::Record, transport::outbox::Outbox};
 
     proptest! {
         #[test]
@@ -102,13 +125,19 @@ mod tests {
             channel in ".{1,8}",
             [event, sub, idempotency_key, key] in prop::array::uniform4(option::of("(?s).{0,4}")),
             end: bool,
+            padding in prop::sample::select(&[0, 5000, 20_000][..]),
             [offset, stamp] in prop::array::uniform2(1..1u64 << 53),
         ) {
-            let body = Body { event, sub, idempotency_key, key, data: RawValue::from_string("[1.50]".into()).unwrap() };
+            let body = Body { event, sub, idempotency_key, key, data: RawValue::from_string(format!("[1.5{}]", "0".repeat(padding))).unwrap() };
             let record = Record { position: Position { offset, stamp }, previous: Position::default(), end, body };
-            let entry = Entry::new(&channel.into(), record, Instant::now());
+            let entry = Arc::new(Entry::new(&channel.into(), record, Instant::now()));
             let expected = ServerFrame::Event(entry.event()).to_json();
-            prop_assert_eq!(str::from_utf8(event_json(&entry)).unwrap(), expected);
+            let mut out = Outbox::default();
+            out.push(event_json(&entry));
+            prop_assert_eq!(event_json(&entry).size(), expected.len());
+            prop_assert!(deflated_event(&entry) == compress(expected.as_bytes()));
+            prop_assert_eq!(String::from_utf8(out.to_vec()).unwrap(), expected);
+            prop_assert!(encoded_json(&entry).len() < 6000, "large data was copied");
         }
     }
 }

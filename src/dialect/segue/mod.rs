@@ -5,7 +5,6 @@ mod sse;
 mod websocket;
 
 pub use self::{
-    encodings::event_json,
     sse::{DataFormat, SegueSse},
     websocket::SegueWebSocket,
 };

@@ -95,7 +95,7 @@ impl Dialect for SegueSse {
     fn event(&mut self, slot: usize, entry: &Arc<Entry>, out: &mut Outbox) {
         self.set_cursor(slot, entry.cursor.as_bytes());
         let data = match self.format {
-            DataFormat::Json => Payload::of(entry, event_json, Entry::bytes),
+            DataFormat::Json => event_json(entry),
             DataFormat::Raw => Payload::of(entry, raw_data, Entry::bytes),
         };
         let event = entry.body.event.as_deref().unwrap_or_default();

@@ -12,7 +12,7 @@ use crate::{
     hub::{Entry, LiveFrame, Snapshot},
     refusal::Refusal,
     transport::{
-        outbox::{Outbox, Payload, SHARED_PAYLOAD_BYTES},
+        outbox::{Outbox, Payload},
         websocket::{Deflate, Kind, Message, WebSocket},
     },
 };
@@ -26,10 +26,10 @@ impl SegueWebSocket {
     }
 
     #[inline(never)]
-    fn large_event(&self, entry: &Arc<Entry>, out: &mut Outbox) {
-        match self.0.compresses(event_json(entry).len()) {
+    fn large_event(&self, entry: &Arc<Entry>, json: Payload<'_>, out: &mut Outbox) {
+        match self.0.compresses(json.size()) {
             true => self.0.send(Kind::CompressedText, Payload::of(entry, deflated_event, Entry::bytes), out),
-            false => self.0.send(Kind::Text, Payload::of(entry, event_json, Entry::bytes), out),
+            false => self.0.send(Kind::Text, json, out),
         }
     }
 }
@@ -46,11 +46,12 @@ impl Dialect for SegueWebSocket {
     /// The usual event is small, and its way into the outbox is kept short.
     #[inline(always)]
     fn event(&mut self, _: usize, entry: &Arc<Entry>, out: &mut Outbox) {
-        let json = event_json(entry);
-        if json.len() >= SHARED_PAYLOAD_BYTES || self.0.compresses(json.len()) {
-            return self.large_event(entry, out);
+        match event_json(entry) {
+            Payload::Copied(json) if !self.0.compresses(json.len()) => {
+                self.0.send(Kind::Text, Payload::Copied(json), out)
+            }
+            json => self.large_event(entry, json, out),
         }
-        self.0.send(Kind::Text, Payload::Copied(json), out);
     }
 
     fn snapshot(&mut self, _: usize, snapshot: &Arc<Snapshot>, out: &mut Outbox) {

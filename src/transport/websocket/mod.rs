@@ -99,7 +99,7 @@ impl WebSocket {
     #[inline(always)]
     pub fn send(&self, kind: Kind, payload: Payload<'_>, out: &mut Outbox) {
         let (first, buffer) = (kind as u8, out.buffer());
-        match payload.bytes().len() {
+        match payload.size() {
             short @ ..126 => buffer.extend_from_slice(&[first, short as u8]),
             medium @ ..65_536 => buffer.extend_from_slice(&[first, 126, (medium >> 8) as u8, medium as u8]),
             long => write_long_header(first, long, buffer),
