@@ -3,7 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use segue_rig::Redis;
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
 
 use crate::{
     isolation::{PATIENT, metric, publish_sized, stalled, until_writes_stop},
@@ -77,6 +82,29 @@ async fn no_script_is_given_the_events_of_a_large_array_or_loads_many_to_trim_as
     assert!(!with_events.is_empty() && with_events.iter().all(|command| !command.contains("EVALSHA")));
 }
 
+#[tokio::test]
+async fn no_script_loads_the_large_events_of_a_resume() {
+    for size in [40_000, LARGE] {
+        let redis = Redis::start().await.unwrap();
+        let mut monitor = BufReader::new(TcpStream::connect(redis.address()).await.unwrap());
+        let store = Store::from(redis);
+        let node = store.node(PATIENT).await;
+        publish_sized(&node, "a", 8, size).await;
+        monitor.write_all(b"MONITOR\r\n").await.unwrap();
+        let mut commands = monitor.lines();
+        assert_eq!(commands.next_line().await.unwrap().unwrap(), "+OK");
+
+        let mut client = node.connect(Transport::Ws, "channel=a&from=start").await;
+        assert_eq!(client.frames(1 + 8).await[8].offset(), 8);
+        store.command(&["ECHO", "done"]).await;
+        let mut ranges = Vec::new();
+        while let Some(command) = commands.next_line().await.unwrap().filter(|line| !line.contains("ECHO")) {
+            ranges.extend(command.contains("XRANGE").then_some(command));
+        }
+        assert!(!ranges.is_empty() && !ranges.iter().any(|range| range.contains(" lua]")), "{ranges:#?}");
+    }
+}
+
 /// Sends the commands at once, and gives the time until all are accepted.
 async fn time_to_accept(ws: &mut Ws, commands: Vec<Value>) -> Duration {
     let (began, mut unanswered) = (Instant::now(), commands.len());
@@ -109,7 +137,7 @@ async fn costly_commands_past_their_allowance_wait_a_second_and_are_not_refused(
 
 #[tokio::test]
 async fn the_large_events_of_many_clients_take_turns_and_wait_only_so_long() {
-    // Without a replica, each publish takes a second, and so has the longest turn. Half of them get one in time.
+    // Without a replica, each publish takes a second, and so has the longest turn. A quarter of them get one in time.
     let store = Store::redis().await;
     let node = store
         .private_node(&format!("{PATIENT} --redis-wait-replicas 1 --max-buffered-bytes 600000000"))

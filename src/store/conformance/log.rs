@@ -82,6 +82,22 @@ async fn a_page_stops_at_either_limit_but_is_never_empty(stores: Stores) {
     assert_eq!(stores.offsets("a", after(300, 100, 1 << 20)).await, [0; 0]);
 }
 
+async fn pages_of_large_events_stop_at_the_same_limits_whatever_their_sizes(stores: Stores) {
+    let sizes = [200_000, 200_000, 10, 10, 10, 70_000, 70_000, 200_000, 200_000, 10];
+    let outcomes = stores.append("a", ROOMY, sizes.map(|size| event(&"x".repeat(size))).into()).await;
+    let after = |offset: usize, events| Span::After {
+        stamp: position(outcomes[offset - 1]).stamp,
+        events,
+        bytes: 128 << 10,
+    };
+    for (offset, last) in [(1, 2), (2, 7), (5, 7), (6, 8), (7, 8), (9, 10), (10, 10)] {
+        let expected = Vec::from_iter(offset as u64 + 1..=last);
+        assert_eq!(stores.offsets("a", after(offset, 100)).await, expected, "after {offset}");
+    }
+    assert_eq!(stores.offsets("a", after(2, 1)).await, [3]);
+    assert_eq!(stores.offsets("a", after(2, 3)).await, [3, 4, 5]);
+}
+
 async fn the_position_before_the_last_n_is_found_or_else_that_before_the_oldest(stores: Stores) {
     for (channel, kept) in [("whole", 50), ("trimmed", 40)] {
         let mut positions = Vec::new();
@@ -281,6 +297,7 @@ on_every_store! {
     the_newest_events_are_kept_up_to_each_bound,
     an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes,
     large_arrays_trim_exactly_too,
+    pages_of_large_events_stop_at_the_same_limits_whatever_their_sizes,
     large_appends_and_small_ones_in_between_form_one_chain,
     large_appends_form_one_chain_with_repeats_and_beside_each_other,
     old_events_go_at_the_next_publish,

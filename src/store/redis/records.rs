@@ -12,11 +12,11 @@ pub fn parse(lines: &[u8]) -> impl Iterator<Item = Record> {
     ends.filter_map(move |end| record(&lines[std::mem::replace(&mut start, end + 1)..end]))
 }
 
-/// The record in one entry of an `XRANGE` answer.
-pub fn of_entry(mut entry: Values<'_>) -> Option<Record> {
+/// The record in one entry of an `XRANGE` answer, and the length of its line.
+pub fn of_entry(mut entry: Values<'_>) -> Option<(Record, usize)> {
     let (_parts, _id, _fields) = (entry.array()?, entry.text()?, entry.array()?);
     let (b"r", line) = (entry.text()?, entry.text()?) else { return None };
-    record(line)
+    Some((record(line)?, line.len()))
 }
 
 /// The position before a record, of which only the start need be given.

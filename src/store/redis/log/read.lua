@@ -7,7 +7,7 @@
 --   the head: offset, stamp, born, ended, the bytes of the state's members, the stamp of the latest erasure, and bytes
 --   the records a line each; for 'state' the members with commas between; for 'before' the start of one record
 --   the stamp of the last entry looked at, or 0 if the log has no more
---   how many records were left out
+--   how many records the caller is to fetch itself
 --   1 if a new empty head was given its lifetime, or else 0
 local head_key, log_key, state_key = KEYS[1], KEYS[2], KEYS[3]
 local mode, new_head_threshold_ms = ARGV[1], tonumber(ARGV[2])
@@ -15,6 +15,8 @@ local mode, new_head_threshold_ms = ARGV[1], tonumber(ARGV[2])
 local NEW_AND_EMPTY, EMPTY, WITH_EVENTS = 3, 5, 7
 -- More than the five numbers that begin a record.
 local HEADER_BYTES = 80
+-- Events of this mean size are left to the caller, if so few of them fill a page that a wrong guess costs little.
+local LARGE_EVENT_BYTES, MAX_GUESSED_EVENTS = 32768, 4
 local span, from, max_events, max_bytes = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
 
 local stored = stored_head(head_key)
@@ -87,6 +89,13 @@ if span == 'before' then
 end
 
 local after = span == 'newest' and head.stamp - 1 or from
+if span == 'count' and after < head.stamp and head.offset > 0 and head.bytes >= head.offset * LARGE_EVENT_BYTES then
+  local guess = math.min(max_events, math.ceil(max_bytes * head.offset / head.bytes))
+  if guess <= MAX_GUESSED_EVENTS then
+    return answer('', 0, guess)
+  end
+end
+
 local first = span ~= 'head' and after < head.stamp and first_entry(log_key, after + 1, head.stamp)
 if not first then
   return answer('', 0, 0)

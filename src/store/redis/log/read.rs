@@ -110,26 +110,38 @@ impl PageRead<'_> {
                 _ => {}
             }
             let records = match left_out {
-                0 => in_order(records::parse(lines).collect(), after, stamp),
-                count => self.range(after, stamp, count).await?,
+                0 => {
+                    let mut order = Order { after, last: stamp };
+                    Some(records::parse(lines).filter(|record| order.admits(record)).collect())
+                }
+                count => self.range(stamp, count).await?,
             };
-            // Entries never change, so if all are still there they are what the script would have read.
-            if records.len() >= left_out {
+            if let Some(records) = records {
                 return Ok(Some((Page::new(head, total_bytes, records), more_after)));
             }
             may_leave_out = false;
         }
     }
 
-    /// Costs Redis a fifth of what the same entries do inside a script.
-    async fn range(&self, after: u64, last: u64, count: usize) -> RedisResult<Vec<Record>> {
+    /// Costs Redis a fifth of what the same entries do inside a script. Entries never change, so they are what the
+    /// script would have read. Gives `None` if they neither fill the page nor reach the stamp `last`.
+    async fn range(&self, last: u64, count: usize) -> RedisResult<Option<Vec<Record>>> {
+        let Span::After { stamp: after, events, bytes } = self.read.span else { return Ok(None) };
         let mut range = Command::new("XRANGE", 256);
         range.text(self.keys.log()).number(after + 1).number(last).text("COUNT").number(count);
         self.commands.send(range.pack()).await?.read(|entries| {
             let count = entries.array()?;
-            let mut found = Vec::with_capacity(count);
-            found.extend((0..count).map_while(|_| entries.value()).filter_map(records::of_entry));
-            Some(in_order(found, after, last))
+            let (mut page, mut page_bytes, mut order) = (Vec::with_capacity(count), 0, Order { after, last });
+            let found = (0..count).map_while(|_| entries.value()).filter_map(records::of_entry);
+            for (record, length) in found.filter(|(record, _)| order.admits(record)) {
+                let is_last = record.position.stamp == last;
+                page.push(record);
+                page_bytes += length;
+                if is_last || page.len() >= events || page_bytes >= bytes {
+                    return Some(Some(page));
+                }
+            }
+            Some(None)
         })
     }
 
@@ -173,12 +185,17 @@ impl PageRead<'_> {
     }
 }
 
-/// An entry whose record contradicts its place in the log would send readers round in circles.
-fn in_order(mut records: Vec<Record>, mut after: u64, last: u64) -> Vec<Record> {
-    records.retain(|record| {
-        let fits = after < record.position.stamp && record.position.stamp <= last;
-        after = if fits { record.position.stamp } else { after };
+/// The stamps between which the next record of a page must lie.
+struct Order {
+    after: u64,
+    last: u64,
+}
+
+impl Order {
+    /// An entry whose record contradicts its place in the log would send readers round in circles.
+    fn admits(&mut self, record: &Record) -> bool {
+        let fits = self.after < record.position.stamp && record.position.stamp <= self.last;
+        self.after = if fits { record.position.stamp } else { self.after };
         fits
-    });
-    records
+    }
 }
