@@ -12,7 +12,7 @@ use crate::budget::{Lease, Pressure};
 const TAIL_BYTES: usize = 3 << 20;
 /// Longer than a client takes to reconnect, so that a deploy is served from memory.
 const TAIL_AGE: Duration = Duration::from_secs(5);
-/// The same when memory is short. Readers that keep up have had an event long before this.
+/// The same when memory is short, or every reader is blocked. Readers that keep up have had an event long before this.
 const SHORT_TAIL_AGE: Duration = Duration::from_millis(500);
 
 /// Whether any of a channel's readers can take events now.
@@ -136,7 +136,7 @@ impl Tail {
         };
         self.lease.grow(entry.bytes());
         self.entries.push_back(entry);
-        let max_age = self.max_age();
+        let max_age = if readers == Readers::AllBlocked { SHORT_TAIL_AGE } else { self.max_age() };
         self.drop_while(|tail, oldest| {
             tail.entries.len() > min_events
                 && (tail.lease.bytes() > max_bytes || oldest.created_at + max_age < now)
@@ -225,6 +225,18 @@ mod tests {
         let _stalled: Vec<_> = (0..100).map(|_| filled(&pool, 100, Readers::AllBlocked)).collect();
         assert!((400 << 10..520 << 10).contains(&pool.held()), "{} bytes", pool.held());
         assert_eq!(filled(&pool, 1000, Readers::Active).after(START).map(Iterator::count), Some(1000));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tail_that_nobody_reads_keeps_events_only_briefly() {
+        for (readers, kept) in [(Readers::Active, 20), (Readers::AllBlocked, 6)] {
+            let (mut tail, mut head) = (Tail::new(Pool::new(1 << 20).lease()), START);
+            for _ in 0..20 {
+                tokio::time::advance(Duration::from_millis(100)).await;
+                head = push(&mut tail, head, head.stamp + 1, readers);
+            }
+            assert_eq!(tail.entries.len(), kept);
+        }
     }
 
     #[test]
