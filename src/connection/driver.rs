@@ -1,7 +1,7 @@
 //! The task that owns a subscriber's socket, and connects its session to the socket, the clock and the node.
 //!
 //! It is polled by hand because its size is most of what an idle connection costs. Tokio rounds a task up to a multiple
-//! of 128 bytes, and this one just fills 640. So a new field belongs in `Extras` if it can; `quiet-ws` shows the effect.
+//! of 128 bytes, and a WebSocket's just fills 640. So put a new field in `Extras`, or check the `quiet-ws` benchmark.
 
 use std::{
     io,

@@ -17,9 +17,9 @@ const LARGE_BYTES: usize = 32 << 10;
 /// One event of the largest default size.
 const BYTES_AT_ONCE: usize = 256 << 10;
 /// A turn lasts this many times as long as its work.
-const TURN_FACTOR: u32 = 5;
+const TURN_FACTOR: u32 = 10;
 /// Work that takes longer goes on without its turn, so that one slow shard does not hold up the others' channels.
-const MAX_TURN: Duration = Duration::from_millis(50);
+const MAX_TURN: Duration = Duration::from_millis(100);
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub struct LargeSends {
@@ -79,13 +79,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn large_sends_rest_in_proportion_to_their_work_and_small_ones_pass() {
         let sizes = [1 << 20, 100_000, 100_000, 100_000, LARGE_BYTES - 1];
-        assert_eq!(starts(&sizes, 2).await, [0, 10, 10, 20, 0].map(Ok));
-        assert_eq!(starts(&sizes, 8).await, [0, 40, 40, 80, 0].map(Ok));
+        assert_eq!(starts(&sizes, 2).await, [0, 20, 20, 40, 0].map(Ok));
+        assert_eq!(starts(&sizes, 8).await, [0, 80, 80, 160, 0].map(Ok));
     }
 
     #[tokio::test(start_paused = true)]
     async fn slow_work_gives_up_its_turn_and_nobody_waits_for_ever() {
-        let starts = starts(&[BYTES_AT_ONCE; 102], 60_000).await;
-        assert_eq!([starts[1], starts[99], starts[101]], [Ok(50), Ok(4950), Err(Code::OverCapacity)]);
+        let starts = starts(&[BYTES_AT_ONCE; 52], 60_000).await;
+        assert_eq!([starts[1], starts[49], starts[51]], [Ok(100), Ok(4900), Err(Code::OverCapacity)]);
     }
 }

@@ -27,8 +27,8 @@ const CONCURRENT_LARGE_READS: usize = 32;
 const CONCURRENT_FULL_READS: usize = 2;
 /// A read for a newcomer is followed by a rest of this many times its duration, up to a limit. The busier the store or
 /// the node is, the longer reads take, and so the more room this leaves for live events.
-const REST_FACTOR: u32 = 2;
-const MAX_REST: Duration = Duration::from_millis(20);
+const REST_FACTOR: u32 = 3;
+const MAX_REST: Duration = Duration::from_millis(50);
 const MAX_WAIT_FOR_PERMIT: Duration = Duration::from_secs(5);
 /// The name of the event that ends a channel whose producer went quiet.
 const IDLE_EVENT: &str = "segue.idle";
