@@ -109,12 +109,10 @@ impl PageRead<'_> {
                 }
                 _ => {}
             }
+            let mut order = Order { after, last: stamp };
             let records = match left_out {
-                0 => {
-                    let mut order = Order { after, last: stamp };
-                    Some(records::parse(lines).filter(|record| order.admits(record)).collect())
-                }
-                count => self.range(stamp, count).await?,
+                0 => Some(records::parse(lines).filter(|record| order.admits(record)).collect()),
+                count => self.range(order, count).await?,
             };
             if let Some(records) = records {
                 return Ok(Some((Page::new(head, total_bytes, records), more_after)));
@@ -124,14 +122,15 @@ impl PageRead<'_> {
     }
 
     /// Costs Redis a fifth of what the same entries do inside a script. Entries never change, so they are what the
-    /// script would have read. Gives `None` if they neither fill the page nor reach the stamp `last`.
-    async fn range(&self, last: u64, count: usize) -> RedisResult<Option<Vec<Record>>> {
-        let Span::After { stamp: after, events, bytes } = self.read.span else { return Ok(None) };
+    /// script would have read. Gives `None` if they neither fill the page nor reach the last stamp.
+    async fn range(&self, mut order: Order, count: usize) -> RedisResult<Option<Vec<Record>>> {
+        let Span::After { events, bytes, .. } = self.read.span else { return Ok(None) };
+        let Order { after, last } = order;
         let mut range = Command::new("XRANGE", 256);
         range.text(self.keys.log()).number(after + 1).number(last).text("COUNT").number(count);
         self.commands.send(range.pack()).await?.read(|entries| {
             let count = entries.array()?;
-            let (mut page, mut page_bytes, mut order) = (Vec::with_capacity(count), 0, Order { after, last });
+            let (mut page, mut page_bytes) = (Vec::with_capacity(count), 0);
             let found = (0..count).map_while(|_| entries.value()).filter_map(records::of_entry);
             for (record, length) in found.filter(|(record, _)| order.admits(record)) {
                 let is_last = record.position.stamp == last;
