@@ -1,8 +1,8 @@
 //! The parts of the node that connections use.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use segue_protocol::{Code, Member, StartAt};
+use segue_protocol::{Code, StartAt};
 use tokio::time::{Instant, sleep};
 
 use super::LargeSends;
@@ -11,7 +11,7 @@ use crate::{
     budget::Budget,
     config::SharedConfig,
     dialect::Dialect,
-    hub::{Hub, Origin, Progress, Reader},
+    hub::{Hub, MemberMap, Origin, Progress, Reader},
     lifecycle::Lifecycle,
     node_id::NodeId,
     notify::Notifier,
@@ -78,7 +78,7 @@ impl Services {
     pub(super) async fn with_roster<T>(
         &self,
         channel: &str,
-        look: impl Fn(&BTreeMap<String, Member>) -> T,
+        look: impl Fn(&MemberMap) -> T,
     ) -> Result<T, Refusal> {
         let deadline = Instant::now() + ROSTER_WAIT;
         while Instant::now() < deadline {

@@ -19,7 +19,7 @@ pub enum Answer {
         stamp: u64,
         recovery: Recovery,
     },
-    Members(Vec<Member>),
+    Members(Vec<Arc<Member>>),
     MemberCount(usize),
     History {
         entries: Vec<Arc<Entry>>,

@@ -1,10 +1,6 @@
 //! A channel's frames outside its log: signals and presence. A channel that has neither allocates none of this.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use segue_protocol::{Member, Presence, ServerFrame};
@@ -12,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::sink::{LiveFrame, Sink};
+use super::{
+    roster_snapshot::{MemberMap, RosterSnapshot, SnapshotCache, SnapshotWriter},
+    sink::{LiveFrame, Sink},
+};
 use crate::{
     budget::{Lease, Pool, Pressure},
     store::presence::{MemberChange, Members},
@@ -25,10 +24,6 @@ const CHANGE_AGE: Duration = Duration::from_secs(5);
 const RECENT_BYTES: usize = 512 << 10;
 /// The same when more than half of the pool is in use, since any client with a grant can send signals.
 const SHORT_RECENT_BYTES: usize = 16 << 10;
-/// A snapshot of this size is not encoded anew after each change. Newcomers get it and the changes since, so a
-/// busy room has one copy a second and not one for each newcomer.
-const LARGE_SNAPSHOT_BYTES: usize = 64 << 10;
-const SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 
 /// What nodes broadcast to a channel's followers. A kind that this version does not know is ignored.
 #[derive(Serialize, Deserialize)]
@@ -111,26 +106,13 @@ pub struct Live {
 
 /// This node's copy of a channel's members.
 struct Roster {
-    members: BTreeMap<String, Member>,
+    members: MemberMap,
     version: RosterVersion,
-}
-
-struct SnapshotCache {
-    /// The frame, and the number of the last change that it includes.
-    latest: Option<(Arc<LiveFrame>, u32)>,
-    lease: Lease,
-}
-
-impl SnapshotCache {
-    fn clear(&mut self) {
-        self.latest = None;
-        self.lease.resize(0);
-    }
 }
 
 impl Live {
     pub fn new(pool: &Arc<Pool>) -> Self {
-        let snapshot = Mutex::new(SnapshotCache { latest: None, lease: pool.lease() });
+        let snapshot = Mutex::new(SnapshotCache::new(pool.lease()));
         Self { signals: Recent::new(pool), changes: Recent::new(pool), roster: None, snapshot }
     }
 
@@ -163,22 +145,15 @@ impl Live {
     }
 
     pub fn add_signal(&mut self, sender: u64, frame: Box<RawValue>) {
-        let (json, created_at) = (frame.into(), Instant::now());
-        self.signals.push(Arc::new(LiveFrame {
-            kind: "signal",
-            json,
-            sender: Some(sender),
-            applies_to: 0,
-            encodings: Default::default(),
-            created_at,
-        }));
+        self.signals
+            .push(Arc::new(LiveFrame { sender: Some(sender), ..LiveFrame::new("signal", frame.into()) }));
     }
 
     pub fn version(&self) -> Option<RosterVersion> {
         self.roster.as_ref().map(|roster| roster.version)
     }
 
-    pub fn members(&self) -> Option<&BTreeMap<String, Member>> {
+    pub fn members(&self) -> Option<&MemberMap> {
         Some(&self.roster.as_ref()?.members)
     }
 
@@ -200,7 +175,7 @@ impl Live {
             }
             let frame = if change.joined {
                 let member = Member::new(&change.sub, change.info);
-                roster.members.insert(change.sub, member.clone());
+                roster.members.insert(change.sub, Arc::new(member.clone()));
                 Presence::change(&change.channel, vec![member], Vec::new())
             } else {
                 roster.members.remove(&change.sub);
@@ -219,11 +194,11 @@ impl Live {
         let overtaken =
             self.version() != before_read && self.version().is_some_and(|now| now.as_of > read.as_of);
         let Some(members) = read.members.filter(|_| !overtaken) else { return false };
-        let members: BTreeMap<_, _> =
-            members.into_iter().map(|member| (member.sub.clone(), member)).collect();
+        let members: MemberMap =
+            members.into_iter().map(|member| (member.sub.clone(), Arc::new(member))).collect();
         if let Some(old) = &self.roster {
-            let joined: Vec<_> =
-                members.values().filter(|member| !old.members.contains_key(&member.sub)).cloned().collect();
+            let joined = members.values().filter(|member| !old.members.contains_key(&member.sub));
+            let joined: Vec<_> = joined.map(|member| Member::clone(member)).collect();
             let left: Vec<_> =
                 old.members.keys().filter(|sub| !members.contains_key(*sub)).cloned().collect();
             if !joined.is_empty() || !left.is_empty() {
@@ -247,13 +222,7 @@ impl Live {
     pub fn sweep(&mut self, now: Instant) {
         self.signals.drop_while(|_, oldest| oldest.created_at + SIGNAL_AGE < now);
         self.changes.drop_while(|_, oldest| oldest.created_at + CHANGE_AGE < now);
-        // While connections still send the snapshot, a new one would only be a second copy.
-        let cache = self.snapshot.get_mut();
-        let unused =
-            |frame: &Arc<LiveFrame>| frame.created_at + SNAPSHOT_AGE < now && Arc::strong_count(frame) == 1;
-        if cache.latest.as_ref().is_some_and(|(frame, _)| unused(frame)) {
-            cache.clear();
-        }
+        self.snapshot.get_mut().sweep(now);
     }
 
     /// For a reader that is behind in the log, which gets no signals.
@@ -261,8 +230,9 @@ impl Live {
         seen.signals = self.signals.count;
     }
 
-    /// Delivers what the reader has not seen, while the sink has room.
-    pub fn deliver(&self, channel: &str, seen: &mut Seen, sink: &mut impl Sink) {
+    /// Delivers what the reader has not seen, while the sink has room. The caller must finish the snapshot whose
+    /// writer this returns, and then wake the readers.
+    pub fn deliver(&self, channel: &str, seen: &mut Seen, sink: &mut impl Sink) -> Option<SnapshotWriter> {
         let mut next = self.signals.after(seen.signals).unwrap_or(0);
         while let Some(signal) = self.signals.frames.get(next).filter(|_| sink.has_room()) {
             if signal.created_at.elapsed() <= SIGNAL_AGE {
@@ -272,84 +242,166 @@ impl Live {
         }
         seen.signals = self.signals.count.wrapping_sub((self.signals.frames.len() - next) as u32);
 
-        let Some(roster) = &self.roster else { return };
+        let roster = self.roster.as_ref()?;
         while seen.changes != Some(self.changes.count) && sink.has_room() {
             let (frame, number) = match seen.changes.and_then(|seen| Some((seen, self.changes.after(seen)?)))
             {
                 Some((seen, index)) => (self.changes.frames[index].clone(), seen.wrapping_add(1)),
-                None => self.snapshot(channel, roster),
+                None => match self.snapshot(channel, roster, seen.changes) {
+                    Ok(RosterSnapshot { frame, last_change }) => (frame, last_change),
+                    Err(unfinished) => return unfinished,
+                },
             };
             sink.live(&frame);
             seen.changes = Some(number);
         }
+        None
     }
 
-    /// A snapshot, and the number of the last change that it includes. All later changes are still at hand.
-    fn snapshot(&self, channel: &str, roster: &Roster) -> (Arc<LiveFrame>, u32) {
-        let mut cache = self.snapshot.lock();
-        let reusable = cache.latest.clone().filter(|(frame, number)| {
-            let worth_keeping =
-                frame.bytes() >= LARGE_SNAPSHOT_BYTES && frame.created_at.elapsed() < SNAPSHOT_AGE;
-            *number == self.changes.count || (worth_keeping && self.changes.after(*number).is_some())
-        });
-        reusable.unwrap_or_else(|| {
-            let frame = presence_frame(snapshot_json(channel, &roster.members), 0);
-            cache.lease.resize(frame.bytes());
-            cache.latest.insert((frame, self.changes.count)).clone()
-        })
+    /// A snapshot for a reader that has seen the changes up to this number. The error means that the reader has to wait
+    /// for one, and holds its writer if this call began it.
+    fn snapshot(
+        &self,
+        channel: &str,
+        roster: &Roster,
+        seen: Option<u32>,
+    ) -> Result<RosterSnapshot, Option<SnapshotWriter>> {
+        let (mut cache, behind) = (self.snapshot.lock(), |number| self.changes.count.wrapping_sub(number));
+        // In a busy room, the changes that follow a snapshot can be gone before it is written. It is still sent, or the
+        // reader might never get one.
+        let suits = |latest: &&RosterSnapshot| {
+            let is_news = seen.is_none_or(|seen| behind(latest.last_change) < behind(seen));
+            behind(latest.last_change) == 0 || (latest.may_be_outdated() && is_news)
+        };
+        if cache.latest.as_ref().filter(suits).is_none() {
+            let mut writer = cache.begin(channel, &roster.members, self.changes.count).ok_or(None)?;
+            if writer.step() {
+                return Err(Some(writer));
+            }
+            cache.finish(writer);
+        }
+        cache.latest.clone().ok_or(None)
+    }
+
+    /// Takes the writer from `deliver`, once it has no step left.
+    pub fn finish_snapshot(&self, writer: SnapshotWriter) {
+        self.snapshot.lock().finish(writer);
     }
 }
 
 fn encode(frame: Presence, applies_to: u64) -> Arc<LiveFrame> {
-    presence_frame(ServerFrame::Presence(frame).to_json(), applies_to)
-}
-
-/// Writes what the protocol's `Presence` would. That needs a copy of every member, and grows its text by doubling,
-/// which for a large room takes five times the frame's size in fresh memory.
-fn snapshot_json(channel: &str, members: &BTreeMap<String, Member>) -> String {
-    #[derive(Serialize)]
-    #[serde(tag = "type", rename = "presence")]
-    struct Snapshot<'a> {
-        channel: &'a str,
-        snapshot: bool,
-        joined: Vec<&'a Member>,
-        left: [(); 0],
-    }
-    const ROOM_FOR_NAMES: usize = 20;
-    let info_bytes = |member: &Member| member.info.as_ref().map_or(0, |info| info.get().len());
-    let bytes: usize =
-        members.values().map(|member| member.sub.len() + info_bytes(member) + ROOM_FOR_NAMES).sum();
-    let mut json = Vec::with_capacity(bytes + channel.len() + 4 * ROOM_FOR_NAMES);
-    let frame = Snapshot { channel, snapshot: true, joined: members.values().collect(), left: [] };
-    serde_json::to_writer(&mut json, &frame).expect("a frame holds only text and valid JSON");
-    String::from_utf8(json).expect("JSON is UTF-8")
-}
-
-fn presence_frame(json: String, applies_to: u64) -> Arc<LiveFrame> {
-    Arc::new(LiveFrame {
-        kind: "presence",
-        json: json.into(),
-        sender: None,
-        applies_to,
-        created_at: Instant::now(),
-        encodings: Default::default(),
-    })
+    let json = ServerFrame::Presence(frame).to_json();
+    Arc::new(LiveFrame { applies_to, ..LiveFrame::new("presence", json.into()) })
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use segue_protocol::Gap;
     use serde_json::value::to_raw_value;
 
     use super::*;
+    use crate::hub::Entry;
 
-    proptest! {
-        #[test]
-        fn a_snapshot_is_written_as_the_protocol_writes_it(channel: String, infos: BTreeMap<String, Option<String>>) {
-            let member = |sub, info: &Option<_>| Member::new(sub, info.as_ref().map(|info| to_raw_value(info).unwrap()));
-            let members: BTreeMap<_, _> = infos.iter().map(|(sub, info)| (sub.clone(), member(sub, info))).collect();
-            let frame = ServerFrame::Presence(Presence::snapshot(&channel, members.values().cloned().collect()));
-            prop_assert_eq!(snapshot_json(&channel, &members), frame.to_json());
+    /// Of each presence frame, whether it is a snapshot and how many joined.
+    #[derive(Default)]
+    struct Reader(Vec<(bool, usize)>, Seen);
+
+    impl Sink for Vec<(bool, usize)> {
+        fn has_room(&self) -> bool {
+            true
         }
+        fn event(&mut self, _: &Arc<Entry>) {}
+        fn gap(&mut self, _: Gap) {}
+        fn live(&mut self, frame: &Arc<LiveFrame>) {
+            let presence: Presence = serde_json::from_str(&frame.json).unwrap();
+            assert_eq!(frame.is_snapshot, presence.snapshot);
+            self.push((presence.snapshot, presence.joined.len()));
+        }
+    }
+
+    impl Reader {
+        fn read(&mut self, live: &Live) -> Option<SnapshotWriter> {
+            live.deliver("room", &mut self.1, &mut self.0)
+        }
+    }
+
+    /// Has members join until there are this many, with 1 kB of `info` each.
+    fn fill(live: &mut Live, count: u64) {
+        if live.version().is_none() {
+            live.replace("room", None, Members { version: 0, as_of: 0, members: Some(Vec::new()) });
+        }
+        let join = |previous: u64| MemberChange {
+            channel: "room".into(),
+            sub: previous.to_string(),
+            info: Some(to_raw_value(&"x".repeat(1000)).unwrap()),
+            joined: true,
+            stamp: previous + 1,
+            previous,
+        };
+        assert!(live.apply((live.version().unwrap().version..count).map(join).collect()) == Applied::All);
+    }
+
+    fn room(members: u64) -> Live {
+        let mut live = Live::new(&Pool::new(64 << 20));
+        fill(&mut live, members);
+        live
+    }
+
+    fn finish(live: &Live, writer: Option<SnapshotWriter>) {
+        let mut writer = writer.expect("the reader began a snapshot");
+        while writer.step() {}
+        live.finish_snapshot(writer);
+    }
+
+    #[test]
+    fn a_small_snapshot_comes_at_once() {
+        let mut reader = Reader::default();
+        assert!(reader.read(&room(50)).is_none());
+        assert_eq!(reader.0, [(true, 50)]);
+    }
+
+    #[test]
+    fn a_large_snapshot_is_written_once_for_all_and_followed_by_the_changes_meanwhile() {
+        let (mut live, [mut first, mut second]) = (room(200), <[Reader; 2]>::default());
+        let writer = first.read(&live);
+        fill(&mut live, 201);
+        assert!(second.read(&live).is_none());
+        assert!(first.0.is_empty() && second.0.is_empty());
+        finish(&live, writer);
+        for mut reader in [first, second] {
+            assert!(reader.read(&live).is_none());
+            assert_eq!(reader.0, [(true, 200), (false, 1)]);
+        }
+    }
+
+    #[test]
+    fn readers_get_snapshots_of_a_room_that_changes_faster_than_they_are_written() {
+        let (mut live, [mut quick, mut late]) = (room(200), <[Reader; 2]>::default());
+        let mut writer = quick.read(&live);
+        for members in [1000, 2000] {
+            fill(&mut live, members);
+            finish(&live, writer);
+            writer = quick.read(&live);
+            assert!(late.read(&live).is_none());
+        }
+        finish(&live, writer);
+        for mut reader in [quick, late] {
+            assert!(reader.read(&live).is_none());
+            assert_eq!(reader.0, [(true, 200), (true, 1000), (true, 2000)]);
+        }
+    }
+
+    #[test]
+    fn a_snapshot_of_a_forgotten_roster_is_not_sent() {
+        let (mut live, mut reader) = (room(200), Reader::default());
+        let of_forgotten = reader.read(&live);
+        live.forget_roster();
+        fill(&mut live, 100);
+        let current = reader.read(&live);
+        finish(&live, of_forgotten);
+        assert!(reader.read(&live).is_none());
+        finish(&live, current);
+        assert!(reader.read(&live).is_none());
+        assert_eq!(reader.0, [(true, 100)]);
     }
 }

@@ -8,6 +8,7 @@ mod page;
 mod progress;
 mod reader;
 mod registry;
+mod roster_snapshot;
 mod sink;
 mod snapshot;
 mod snapshots;
@@ -16,12 +17,11 @@ mod tail;
 mod wakers;
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use segue_protocol::{Member, Place};
+use segue_protocol::Place;
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep_until},
@@ -34,6 +34,7 @@ pub use self::{
     page::EntryPage,
     progress::{Mode, Progress},
     reader::{Bookmark, Fetching, Origin, Pause, Reader, span_after},
+    roster_snapshot::MemberMap,
     sink::{LiveFrame, Sink},
     snapshot::Snapshot,
 };
@@ -135,7 +136,7 @@ impl Hub {
     }
 
     /// Looks at this node's copy of a channel's members. It has one only while it follows the channel.
-    pub fn with_roster<T>(&self, name: &str, look: impl Fn(&BTreeMap<String, Member>) -> T) -> Option<T> {
+    pub fn with_roster<T>(&self, name: &str, look: impl Fn(&MemberMap) -> T) -> Option<T> {
         self.common.channels.get(name)?.live.get()?.read().members().map(look)
     }
 

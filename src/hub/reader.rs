@@ -217,7 +217,9 @@ impl Reader {
         if pause == Pause::Behind || self.fetch.is_some() {
             live.skip_signals(&mut self.seen);
         }
-        live.deliver(&self.channel.name, &mut self.seen, sink);
+        if let Some(writer) = live.deliver(&self.channel.name, &mut self.seen, sink) {
+            self.channel.finish_roster_snapshot(writer);
+        }
         if sink.has_room() { pause } else { Pause::Full }
     }
 

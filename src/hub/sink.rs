@@ -26,6 +26,8 @@ pub struct LiveFrame {
     pub json: Box<str>,
     /// The connection that sent a signal, and must not get it back.
     pub sender: Option<u64>,
+    /// It lists all of the channel's members.
+    pub is_snapshot: bool,
     /// For a change of presence, the version of the roster that it applies to.
     pub(super) applies_to: u64,
     pub(super) created_at: Instant,
@@ -34,6 +36,11 @@ pub struct LiveFrame {
 }
 
 impl LiveFrame {
+    pub(super) fn new(kind: &'static str, json: Box<str>) -> Self {
+        let (created_at, encodings) = (Instant::now(), Default::default());
+        Self { kind, json, sender: None, is_snapshot: false, applies_to: 0, created_at, encodings }
+    }
+
     /// `encode` runs only the first time that this form is asked for.
     pub fn encoded(&self, form: usize, encode: impl FnOnce() -> Vec<u8>) -> &[u8] {
         self.encodings[form].get_or_init(|| encode().into())

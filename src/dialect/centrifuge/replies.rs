@@ -1,6 +1,6 @@
 //! The replies to calls, and the pushes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use segue_protocol::{Member, ServerFrame};
 
@@ -61,7 +61,9 @@ pub fn reply(call: &Call, answer: Answer) -> Reply {
             });
         }
         Answer::Members(members) => {
-            let presence = members.into_iter().map(|member| (member.sub.clone(), client_info(member)));
+            let presence = members
+                .into_iter()
+                .map(|member| (member.sub.clone(), client_info(Arc::unwrap_or_clone(member))));
             reply.presence = Some(PresenceResult { presence: presence.collect() });
         }
         Answer::MemberCount(count) => {
@@ -131,13 +133,13 @@ pub fn event(entry: &Entry, format: Format) -> &[u8] {
 /// The pushes for a change of presence, made once like an event's. The protocol has nothing for a signal or for a
 /// whole roster, so those come out empty.
 pub fn joins_and_leaves(frame: &LiveFrame, format: Format) -> &[u8] {
+    if frame.is_snapshot {
+        return &[];
+    }
     frame.encoded(format as usize, || {
         let Ok(Some(ServerFrame::Presence(change))) = ServerFrame::parse(&frame.json) else {
             return Vec::new();
         };
-        if change.snapshot {
-            return Vec::new();
-        }
         let about = |member| Some(JoinOrLeave { info: Some(client_info(member)) });
         let joins = change.joined.into_iter().map(|member| Push { join: about(member), ..Push::default() });
         let leaves =

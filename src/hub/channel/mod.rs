@@ -12,12 +12,13 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use segue_protocol::{Code, Position};
-use tokio::{runtime::Handle, sync::oneshot, time::Instant};
+use tokio::{runtime::Handle, sync::oneshot, task::yield_now, time::Instant};
 
 use super::{
     live::{Applied, BusMessage, Live},
     page::FetchedPage,
     registry::Registry,
+    roster_snapshot::SnapshotWriter,
     snapshots::Snapshots,
     source::{Creation, ReadPermit, ReadSize, Source},
     tail::{Readers, Tail},
@@ -156,6 +157,18 @@ impl Channel {
             self.snapshots.get().inspect(|snapshots| snapshots.erase_through(stamp));
             self.wake_readers();
         }
+    }
+
+    /// Lets all other tasks run between the writer's steps.
+    pub fn finish_roster_snapshot(self: &Arc<Self>, mut writer: SnapshotWriter) {
+        let channel = self.clone();
+        self.common.runtime.spawn(async move {
+            while writer.step() {
+                yield_now().await;
+            }
+            channel.live().read().finish_snapshot(writer);
+            channel.wake_readers();
+        });
     }
 
     fn wake_readers(self: &Arc<Self>) {

@@ -13,6 +13,7 @@ on_both_stores!(
     a_user_is_listed_once_from_the_first_tab_to_the_last,
     a_reload_within_the_grace_is_no_leave,
     names_with_any_characters_stay_apart,
+    a_newcomer_to_a_large_quiet_room_gets_the_list_and_then_the_changes,
 );
 
 fn with_info(sub: &str, info: serde_json::Value) -> String {
@@ -78,6 +79,25 @@ async fn names_with_any_characters_stay_apart(store: Store) {
     for (client, mut watcher) in clients {
         drop(client);
         assert_eq!(watcher.until_exactly(&[]).await.len(), 1);
+    }
+}
+
+async fn a_newcomer_to_a_large_quiet_room_gets_the_list_and_then_the_changes(store: Store) {
+    let site = Site::new(store, "--presence-grace 200ms");
+    let [near, far] = site.nodes().await;
+    let (mut present, info) = (Vec::new(), json!("x".repeat(1000)));
+    for number in 0..80 {
+        present.push(
+            enter(&near, Transport::Sse, "room:1", &with_info(&number.to_string(), info.clone())).await,
+        );
+    }
+    until_present(&near, "room:1", 80).await;
+    for (transport, count) in [(Transport::Ws, 80), (Transport::Sse, 79)] {
+        let mut newcomer = Watcher::open(&far, transport, "room:1").await;
+        newcomer.until(|members| members.len() == count).await;
+        assert!(newcomer.members.values().all(|given| *given == info));
+        present.pop();
+        assert_eq!(newcomer.until(|members| members.len() < count).await, [format!("-{}", count - 1)]);
     }
 }
 
