@@ -39,7 +39,7 @@ pub struct Body {
     /// The key of the channel's state that gets `data`, or that is removed if `data` is null.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// One line of JSON.
+    /// One line of JSON. It comes last, which `json_around_data` relies on.
     pub data: Box<RawValue>,
 }
 
@@ -62,6 +62,15 @@ impl Body {
         let mut json = Vec::with_capacity(self.data.get().len() + 192);
         serde_json::to_writer(&mut json, self).expect("a body holds only text and valid JSON");
         String::from_utf8(json).expect("JSON is UTF-8")
+    }
+
+    /// What `to_json` puts before and after `data`, for a caller that must not copy it.
+    pub(super) fn json_around_data(&self) -> (String, &'static str) {
+        let [event, sub, idempotency_key, key] =
+            [&self.event, &self.sub, &self.idempotency_key, &self.key].map(Clone::clone);
+        let mut before = Self { event, sub, idempotency_key, key, data: RawValue::NULL.to_owned() }.to_json();
+        before.truncate(before.len() - "null}".len());
+        (before, "}")
     }
 
     /// Gives `None` for anything that could not have been stored, so that damage cannot break a stream's framing.

@@ -2,6 +2,8 @@
 
 use segue_rig::Redis;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 
 use crate::access::add_user;
 use crate::relay::Relay;
@@ -17,6 +19,60 @@ fn large_array() -> Value {
 async fn assert_holds(node: &Node, count: u64) {
     assert_eq!(node.head("a").await["offset"], count);
     node.subscribe(Transport::Ws, "channel=a&from=start").await.events(1..=count).await;
+}
+
+async fn bytes_received(redis: &Redis) -> usize {
+    let stats = cli(redis, "INFO stats").await;
+    stats
+        .lines()
+        .find_map(|line| line.strip_prefix("total_net_input_bytes:"))
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
+}
+
+#[tokio::test]
+async fn an_array_goes_to_the_feed_only_if_some_node_follows_its_channel() {
+    let redis = Redis::start().await.unwrap();
+    let node = node_at(&redis.url(), "").await;
+    let copies_sent = async || {
+        let before = bytes_received(&redis).await;
+        node.try_publish(large_array()).await.ok();
+        (bytes_received(&redis).await - before) / 600_000
+    };
+    assert_eq!(copies_sent().await, 1);
+    let mut client = node.subscribe(Transport::Ws, "channel=a").await;
+    until_followed(&redis, "a", true).await;
+    assert_eq!(copies_sent().await, 2);
+    client.events(4..=6).await;
+}
+
+#[tokio::test]
+async fn a_node_that_begins_to_follow_while_an_array_is_on_its_way_is_sent_to_the_log() {
+    let redis = Redis::start().await.unwrap();
+    let relay = Relay::to(redis.address()).await;
+    let (near, far) = (node_at(&relay.url(), "").await, node_at(&redis.url(), "").await);
+    near.publish("a", 1).await;
+    relay.fall_silent_from("xxxxxxxx");
+    let follow = async {
+        relay.until_silent().await;
+        let client = far.subscribe(Transport::Ws, "channel=a").await;
+        until_followed(&redis, "a", true).await;
+        // A node would also find the events by itself within seconds, so the message has to be seen apart.
+        let mut feed = TcpStream::connect(redis.address()).await.unwrap();
+        let topic = cli(&redis, "PUBSUB SHARDCHANNELS *{a}*").await;
+        feed.write_all(format!("SSUBSCRIBE {topic}\r\n").as_bytes()).await.unwrap();
+        let mut lines = BufReader::new(feed).lines();
+        while lines.next_line().await.unwrap().unwrap() != ":1" {}
+        relay.restore();
+        within("an empty message", async { while lines.next_line().await.unwrap().unwrap() != "$0" {} })
+            .await;
+        client
+    };
+    let (answer, mut client) = tokio::join!(near.try_publish(large_array()), follow);
+    answer.ok();
+    client.events(2..=4).await;
 }
 
 #[tokio::test]

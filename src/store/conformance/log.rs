@@ -192,7 +192,12 @@ async fn large_appends_and_small_ones_in_between_form_one_chain(stores: Stores) 
 /// A repeated key leaves an array to Redis's script, and the other node can void its transaction.
 async fn large_appends_form_one_chain_with_repeats_and_beside_each_other(stores: Stores) {
     let data = "x".repeat(200_000);
-    let large = |key: Option<&str>| NewEvent { idempotency_key: key.map(Into::into), ..event(&data) };
+    let body = Body { event: Some("\"null}".into()), sub: Some("ann".into()), ..event(&data).body };
+    let large = |key: Option<&str>| NewEvent {
+        idempotency_key: key.map(Into::into),
+        body: body.clone(),
+        ..event("")
+    };
     let array = || vec![large(None), large(Some("k")), large(None)];
     let mut outcomes = stores.append("a", ROOMY, array()).await;
     outcomes.extend(stores.append("a", ROOMY, array()).await);
@@ -208,7 +213,7 @@ async fn large_appends_form_one_chain_with_repeats_and_beside_each_other(stores:
     assert!(page.records.iter().map(|record| record.position).eq(positions));
     assert!(page.records.windows(2).all(|pair| pair[1].previous == pair[0].position));
     let (end, others) = page.records.split_last().unwrap();
-    assert!(end.end && others.iter().all(|record| record.body.data.get().trim_matches('"') == data));
+    assert!(end.end && others.iter().all(|record| record.body.to_json() == body.to_json()));
     let total_bytes: usize = page.records.iter().map(|record| record.body.to_json().len()).sum();
     assert_eq!(page.mean_event_bytes, total_bytes / page.records.len());
 }

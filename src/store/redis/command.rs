@@ -67,10 +67,11 @@ impl Batch {
     }
 
     /// The command gets one more argument, which is `start` and `rest` joined. `rest` is not copied.
-    pub fn add_ending_with(&mut self, command: &mut Command, start: &[u8], rest: &Bytes) {
-        command.begin_argument(start.len() + rest.len(), start);
+    pub fn add_ending_with(&mut self, command: &mut Command, start: &[u8], rest: &[Bytes]) {
+        command.begin_argument(start.len() + rest.iter().map(Bytes::len).sum::<usize>(), start);
         self.add(command);
-        self.parts.extend([rest.clone(), Bytes::from_static(b"\r\n")]);
+        self.parts.extend_from_slice(rest);
+        self.parts.push(Bytes::from_static(b"\r\n"));
     }
 }
 
@@ -92,11 +93,11 @@ mod tests {
         }
 
         #[test]
-        fn a_batch_is_packed_as_the_client_library_packs_a_pipeline(start: Vec<u8>, rest: Vec<u8>) {
+        fn a_batch_is_packed_as_the_client_library_packs_a_pipeline(start: Vec<u8>, rest: [Vec<u8>; 2]) {
             let (mut ours, mut theirs) = (Batch::default(), redis::pipe());
-            ours.add_ending_with(Command::new("SET", 0).text("key"), &start, &rest.clone().into());
+            ours.add_ending_with(Command::new("SET", 0).text("key"), &start, &rest.clone().map(Bytes::from));
             ours.add(&mut Command::new("EXEC", 0));
-            theirs.cmd("SET").arg("key").arg([start, rest].concat()).cmd("EXEC");
+            theirs.cmd("SET").arg("key").arg([start, rest.concat()].concat()).cmd("EXEC");
             prop_assert_eq!((ours.parts.concat(), ours.count), (theirs.get_packed_pipeline(), theirs.len()));
         }
     }

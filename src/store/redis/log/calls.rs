@@ -40,7 +40,7 @@ impl RedisStore {
     async fn append_in_transaction(
         &self,
         keys: &ChannelKeys,
-        append: &Append,
+        append: &Arc<Append>,
     ) -> Result<Option<Vec<Appended>>> {
         let attempt = |link: Arc<Link>| async move {
             link.open_writer(Lane::BulkWrites).await.transactions.append(keys, append).await
@@ -56,14 +56,16 @@ impl RedisStore {
 
 #[async_trait]
 impl Log for RedisStore {
-    async fn append(&self, append: Append) -> Result<Vec<Appended>> {
+    async fn append(&self, mut append: Append) -> Result<Vec<Appended>> {
         let channel = append.channel.clone();
         let keys = self.client.keys.channel(&channel);
-        // Boxed, since few appends need it.
-        if transaction::is_suitable(&append)
-            && let Some(outcomes) = Box::pin(self.append_in_transaction(&keys, &append)).await?
-        {
-            return Ok(outcomes);
+        if transaction::is_suitable(&append) {
+            let shared = Arc::new(append);
+            // Boxed, since few appends need it.
+            if let Some(outcomes) = Box::pin(self.append_in_transaction(&keys, &shared)).await? {
+                return Ok(outcomes);
+            }
+            append = Arc::unwrap_or_clone(shared);
         }
         let prepared = &Arc::new(PreparedAppend::new(keys, append));
         let lane = if prepared.bytes() < BULKY_APPEND_BYTES { Lane::Writes } else { Lane::BulkWrites };

@@ -1,12 +1,15 @@
--- Works out all that a large append has to write, from the sizes of its events, and writes nothing.
+-- Works out all that a large append has to write, from the sizes of its events, and changes no key.
 --
 -- KEYS       the channel's head, log and state, and the events' idempotency keys
 -- ARGV[1..4] the limit in bytes, the retention, the log's lifetime, and whether the last event ends the channel, as 0 or 1
--- ARGV[5..]  the size of each event's body
--- Returns the new head, the stamp of the oldest entry to keep, and for each event its offset, its stamp and its record's
--- header. Returns nil for a case that needs `append.lua`.
+-- ARGV[5..6] the channel's topic, and a message that its followers ignore
+-- ARGV[7..]  the size of each event's body
+-- Returns the new head, the stamp of the oldest entry to keep, the number of followers, and for each event its offset, its
+-- stamp and its record's header. Returns nil for a case that needs `append.lua`.
 local head_key, log_key, state_key = KEYS[1], KEYS[2], KEYS[3]
 local retain_bytes, retention_ms, log_ttl_ms, ends = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4]
+local topic, ignored_message = ARGV[5], ARGV[6]
+local FIRST_SIZE = 7
 
 local now = now_in_microseconds()
 local head = stored_head(head_key) or new_head(log_key, now)
@@ -22,7 +25,7 @@ for index = 4, #KEYS do
 end
 
 local surplus = head.bytes - retain_bytes
-for index = 5, #ARGV do
+for index = FIRST_SIZE, #ARGV do
   surplus = surplus + ARGV[index]
 end
 local oldest_kept = 0
@@ -32,7 +35,7 @@ if head.floor < surplus and surplus < head.bytes then
 end
 
 local events = {}
-for index = 5, #ARGV do
+for index = FIRST_SIZE, #ARGV do
   local before = head.bytes
   local header = next_record(head, now, index == #ARGV and ends or '0', '', tonumber(ARGV[index]))
   if head.floor < surplus then
@@ -41,4 +44,4 @@ for index = 5, #ARGV do
   events[#events + 1] = { head.offset, head.stamp, header }
 end
 head.has_state, head.kept_until = '0', math.floor(now / 1000) + log_ttl_ms
-return { head_text(head), math.max(oldest_kept, now - retention_ms * 1000), events }
+return { head_text(head), math.max(oldest_kept, now - retention_ms * 1000), call(PUBLISH, topic, ignored_message), events }

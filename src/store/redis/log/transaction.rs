@@ -4,7 +4,7 @@
 //! entries take it 1 ms as plain commands. So the node watches the channel, has `plan.lua` work out what to write, and
 //! sends that between `MULTI` and `EXEC`. Whatever does not fit this way is left for `append.lua`.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use redis::{RedisResult, Value};
@@ -19,7 +19,8 @@ use crate::store::{
         keys::ChannelKeys,
         multiplexer::Commands,
         resp::Values,
-        script::{Flags, Script, millis},
+        router::BROADCAST_MARK,
+        script::{Flags, PubSub, Script, millis},
     },
 };
 
@@ -27,6 +28,8 @@ use crate::store::{
 const LARGE_APPEND_BYTES: usize = 512 << 10;
 /// Another event in the channel voids a transaction. A busy channel would void every one, and a script cannot be voided.
 const MAX_ATTEMPTS: usize = 3;
+/// A broadcast of no known kind. Publishing it counts a channel's followers, with no command that an ACL might lack.
+const IGNORED_MESSAGE: &[u8] = &[BROADCAST_MARK];
 
 static PLAN: Script = Script::new(
     Flags::Writes,
@@ -60,8 +63,30 @@ pub struct Transactions {
 struct Plan<'a> {
     head: &'a [u8],
     oldest_kept: u64,
+    /// How many nodes follow the channel.
+    followers: u64,
     /// With the header of each one's record.
     events: Vec<(Position, &'a [u8])>,
+}
+
+/// An event's stored form, in parts. The data is sent from where it lies, since a copy would take megabytes of fresh memory.
+struct BodyParts([Bytes; 3]);
+
+impl BodyParts {
+    fn new(append: &Arc<Append>, index: usize) -> Self {
+        struct Data(Arc<Append>, usize);
+        impl AsRef<[u8]> for Data {
+            fn as_ref(&self) -> &[u8] {
+                self.0.events[self.1].body.data.get().as_bytes()
+            }
+        }
+        let (before, after) = append.events[index].body.json_around_data();
+        Self([before.into(), Bytes::from_owner(Data(append.clone(), index)), after.into()])
+    }
+
+    fn size(&self) -> usize {
+        self.0.iter().map(Bytes::len).sum()
+    }
 }
 
 impl Transactions {
@@ -70,15 +95,17 @@ impl Transactions {
     }
 
     /// Gives `None` if nothing was stored. The script then meets and reports any trouble itself.
-    pub async fn append(&self, keys: &ChannelKeys, append: &Append) -> RedisResult<Option<Vec<Appended>>> {
-        let (mut allowed, mut bodies) = (self.allowed.lock().await, Vec::new());
+    pub async fn append(
+        &self,
+        keys: &ChannelKeys,
+        append: &Arc<Append>,
+    ) -> RedisResult<Option<Vec<Appended>>> {
+        let mut allowed = self.allowed.lock().await;
+        if !*allowed {
+            return Ok(None);
+        }
+        let bodies: Vec<_> = (0..append.events.len()).map(|index| BodyParts::new(append, index)).collect();
         for _ in 0..MAX_ATTEMPTS {
-            if !*allowed {
-                break;
-            }
-            if bodies.is_empty() {
-                bodies.extend(append.events.iter().map(|event| Bytes::from(event.body.to_json())));
-            }
             // The empty transaction drops what an earlier call left watched. It also shows that `MULTI` is allowed,
             // without which the writes would run one by one.
             let mut watch = redis::pipe();
@@ -102,7 +129,7 @@ impl Transactions {
         Ok(None)
     }
 
-    fn plan_call(&self, keys: &ChannelKeys, append: &Append, bodies: &[Bytes]) -> Command {
+    fn plan_call(&self, keys: &ChannelKeys, append: &Append, bodies: &[BodyParts]) -> Command {
         let Append { events, retention, .. } = append;
         let mut names = vec![keys.head(), keys.log(), keys.state()];
         let idempotency_keys = events.iter().filter_map(|event| event.idempotency_key.as_ref());
@@ -110,23 +137,27 @@ impl Transactions {
         let mut call = PLAN.command(self.features.scripting, &names, bodies.len() * ARGUMENT_OVERHEAD);
         let ([_, log_ttl], ends) = (retention.renewed_lifetimes(), events.iter().any(|event| event.end));
         call.number(retention.bytes).number(millis(retention.age)).number(millis(log_ttl));
-        call.number(u8::from(ends));
-        bodies.iter().for_each(|body| _ = call.number(body.len()));
+        call.number(u8::from(ends)).text(keys.topic()).text(IGNORED_MESSAGE);
+        bodies.iter().for_each(|body| _ = call.number(body.size()));
         call
     }
 
     /// The commands from `MULTI` to `EXEC`.
-    fn writes(&self, keys: &ChannelKeys, append: &Append, bodies: &[Bytes], plan: &Plan<'_>) -> Batch {
+    fn writes(&self, keys: &ChannelKeys, append: &Append, bodies: &[BodyParts], plan: &Plan<'_>) -> Batch {
         let (log, topic) = (keys.log(), keys.topic());
         let publish = self.features.scripting.pubsub.command("PUBLISH");
         let [head_ttl, log_ttl] = append.retention.renewed_lifetimes().map(millis);
+        // Plain `PUBLISH` counts only the followers on one server, and a proxy may have put some on another.
+        let is_followed = plan.followers > 0 || self.features.scripting.pubsub == PubSub::Plain;
         let mut batch = Batch::default();
         batch.add(&mut Command::new("MULTI", 0));
         for ((event, body), (position, header)) in append.events.iter().zip(bodies).zip(&plan.events) {
             let Position { offset, stamp } = position;
             let id = format!("{stamp}-{offset}");
-            batch.add_ending_with(Command::new("XADD", 0).text(&log).text(id).text("r"), header, body);
-            batch.add_ending_with(Command::new(&publish, 0).text(&topic), header, body);
+            batch.add_ending_with(Command::new("XADD", 0).text(&log).text(id).text("r"), header, &body.0);
+            if is_followed {
+                batch.add_ending_with(Command::new(&publish, 0).text(&topic), header, &body.0);
+            }
             if let Some(key) = &event.idempotency_key {
                 let (key, value) = (keys.idempotency(key, self.features.braces), format!("{offset} {stamp}"));
                 batch.add(
@@ -137,6 +168,11 @@ impl Transactions {
                         .number(millis(IDEMPOTENCY_WINDOW)),
                 );
             }
+        }
+        // Redis holds each command until `EXEC`, so events that nobody awaits are sent only once. An empty message
+        // sends a node that began to follow after the plan to the log.
+        if !is_followed {
+            batch.add(Command::new(&publish, 0).text(&topic).text(""));
         }
         batch.add(Command::new("SET", 0).text(keys.head()).text(plan.head).text("PX").number(head_ttl));
         batch.add(Command::new("XTRIM", 0).text(&log).text("MAXLEN").number(append.retention.events));
@@ -150,10 +186,11 @@ impl Transactions {
 impl<'a> Plan<'a> {
     fn read(values: &mut Values<'a>) -> Option<Self> {
         let (_parts, head, oldest_kept) = (values.array()?, values.text()?, values.number()?);
+        let followers = values.number()?;
         let events = (0..values.array()?).map(|_| {
             let (_parts, offset, stamp) = (values.array()?, values.number()?, values.number()?);
             Some((Position { offset, stamp }, values.text()?))
         });
-        Some(Self { head, oldest_kept, events: events.collect::<Option<_>>()? })
+        Some(Self { head, oldest_kept, followers, events: events.collect::<Option<_>>()? })
     }
 }
