@@ -82,27 +82,54 @@ async fn no_script_is_given_the_events_of_a_large_array_or_loads_many_to_trim_as
     assert!(!with_events.is_empty() && with_events.iter().all(|command| !command.contains("EVALSHA")));
 }
 
+/// Publishes runs of events, each a count and a size, and resumes from the start. Gives the `XRANGE` commands that
+/// scripts ran for it, and the bytes that Redis sent.
+async fn cost_of_resume(runs: &[(usize, usize)]) -> (Vec<String>, usize) {
+    let redis = Redis::start().await.unwrap();
+    let mut monitor = BufReader::new(TcpStream::connect(redis.address()).await.unwrap());
+    let store = Store::from(redis);
+    let node = store.node(PATIENT).await;
+    for &(count, size) in runs {
+        publish_sized(&node, "a", count, size).await;
+    }
+    store.command(&["CONFIG", "RESETSTAT"]).await;
+    monitor.write_all(b"MONITOR\r\n").await.unwrap();
+    let mut commands = monitor.lines();
+    assert_eq!(commands.next_line().await.unwrap().unwrap(), "+OK");
+
+    let count: usize = runs.iter().map(|(count, _)| count).sum();
+    let mut client = node.connect(Transport::Ws, "channel=a&from=start").await;
+    let frames = client.frames(1 + count).await;
+    assert!(frames[1..].iter().map(|frame| frame.offset()).eq(1..=count as u64));
+    store.command(&["ECHO", "done"]).await;
+    let mut ranges = Vec::new();
+    while let Some(command) = commands.next_line().await.unwrap().filter(|line| !line.contains("ECHO")) {
+        ranges.extend(command.contains("XRANGE").then_some(command));
+    }
+    assert!(!ranges.is_empty());
+    ranges.retain(|range| range.contains(" lua]"));
+    (ranges, redis_figure(&store, "stats", "total_net_output_bytes:").await)
+}
+
 #[tokio::test]
 async fn no_script_loads_the_large_events_of_a_resume() {
     for size in [40_000, LARGE] {
-        let redis = Redis::start().await.unwrap();
-        let mut monitor = BufReader::new(TcpStream::connect(redis.address()).await.unwrap());
-        let store = Store::from(redis);
-        let node = store.node(PATIENT).await;
-        publish_sized(&node, "a", 8, size).await;
-        monitor.write_all(b"MONITOR\r\n").await.unwrap();
-        let mut commands = monitor.lines();
-        assert_eq!(commands.next_line().await.unwrap().unwrap(), "+OK");
-
-        let mut client = node.connect(Transport::Ws, "channel=a&from=start").await;
-        assert_eq!(client.frames(1 + 8).await[8].offset(), 8);
-        store.command(&["ECHO", "done"]).await;
-        let mut ranges = Vec::new();
-        while let Some(command) = commands.next_line().await.unwrap().filter(|line| !line.contains("ECHO")) {
-            ranges.extend(command.contains("XRANGE").then_some(command));
-        }
-        assert!(!ranges.is_empty() && !ranges.iter().any(|range| range.contains(" lua]")), "{ranges:#?}");
+        assert_eq!(cost_of_resume(&[(8, size)]).await.0, [""; 0]);
     }
+}
+
+#[tokio::test]
+async fn a_script_loads_only_the_first_event_of_each_page_of_small_ones() {
+    for run in [(3000, 10), (3000, 200), (400, 2000)] {
+        let (in_scripts, _) = cost_of_resume(&[run]).await;
+        assert!(in_scripts.iter().all(|range| range.ends_with(r#""COUNT" "1""#)), "{in_scripts:#?}");
+    }
+}
+
+#[tokio::test]
+async fn many_small_events_do_not_cause_the_large_ones_before_them_to_be_read_for_every_page() {
+    let (_, bytes) = cost_of_resume(&[(20, LARGE), (3000, 10)]).await;
+    assert!(bytes < 2 * 20 * LARGE, "{bytes}");
 }
 
 /// Sends the commands at once, and gives the time until all are accepted.

@@ -98,6 +98,18 @@ async fn pages_of_large_events_stop_at_the_same_limits_whatever_their_sizes(stor
     assert_eq!(stores.offsets("a", after(2, 3)).await, [3, 4, 5]);
 }
 
+/// Redis guesses from the mean size how many events fill a page. That is too many at first here, and then too few.
+async fn pages_of_small_events_stop_at_the_same_limits_whatever_their_sizes(stores: Stores) {
+    let runs = [(10, 20_000), (60, 10), (10, 50_000), (120, 10)];
+    let events = runs.into_iter().flat_map(|(count, size)| vec![event(&"x".repeat(size)); count]);
+    let outcomes = stores.append("a", ROOMY, events.collect()).await;
+    for (offset, last) in [(1, 8), (10, 73), (77, 80), (78, 178), (120, 200)] {
+        let span = Span::After { stamp: position(outcomes[offset - 1]).stamp, events: 100, bytes: 128 << 10 };
+        let expected = Vec::from_iter(offset as u64 + 1..=last);
+        assert_eq!(stores.offsets("a", span).await, expected, "after {offset}");
+    }
+}
+
 async fn the_position_before_the_last_n_is_found_or_else_that_before_the_oldest(stores: Stores) {
     for (channel, kept) in [("whole", 50), ("trimmed", 40)] {
         let mut positions = Vec::new();
@@ -303,6 +315,7 @@ on_every_store! {
     an_array_trims_exactly_the_bytes_that_must_go_whatever_their_sizes,
     large_arrays_trim_exactly_too,
     pages_of_large_events_stop_at_the_same_limits_whatever_their_sizes,
+    pages_of_small_events_stop_at_the_same_limits_whatever_their_sizes,
     large_appends_and_small_ones_in_between_form_one_chain,
     large_appends_form_one_chain_with_repeats_and_beside_each_other,
     old_events_go_at_the_next_publish,

@@ -17,6 +17,10 @@ local NEW_AND_EMPTY, EMPTY, WITH_EVENTS = 3, 5, 7
 local HEADER_BYTES = 80
 -- Events of this mean size are left to the caller, if so few of them fill a page that a wrong guess costs little.
 local LARGE_EVENT_BYTES, MAX_GUESSED_EVENTS = 32768, 4
+-- Smaller events are left to it if a page has this many. A wrong guess can fetch all that follow, hence their limit.
+local MIN_GUESSED_SMALL_EVENTS, MAX_GUESSED_BYTES = 16, 1048576
+-- A guess that falls short is wasted, so it takes the shortest header and adds a margin for events of uneven sizes.
+local MIN_HEADER_BYTES, GUESS_MARGIN = 40, 1.1
 local span, from, max_events, max_bytes = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
 
 local stored = stored_head(head_key)
@@ -101,10 +105,13 @@ if not first then
   return answer('', 0, 0)
 end
 
--- The node fetches the entries itself if they are many, and no more than a page.
-local count = head.offset - position_of(first) + 1
-if span == 'count' and count >= 16 and count <= max_events and head.bytes - bytes_before(first) < max_bytes then
-  return answer('', 0, count)
+local events_left, bytes_left = head.offset - position_of(first) + 1, head.bytes - bytes_before(first)
+if span == 'count' and events_left >= MIN_GUESSED_SMALL_EVENTS and bytes_left <= MAX_GUESSED_BYTES then
+  local mean_record_bytes = bytes_left / events_left + MIN_HEADER_BYTES
+  local guess = math.min(events_left, max_events, math.ceil(max_bytes * GUESS_MARGIN / mean_record_bytes))
+  if guess >= MIN_GUESSED_SMALL_EVENTS then
+    return answer('', 0, guess)
+  end
 end
 
 -- Sizes are unknown until read, so each step asks for what would fit if the rest are like the last.
