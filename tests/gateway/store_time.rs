@@ -21,12 +21,6 @@ const CHANNELS: [&str; 4] = ["a", "b", "c", "d"];
 const ALL_CHANNELS: &str = "channel=a&channel=b&channel=c&channel=d";
 const LARGE: usize = 250_000;
 
-async fn redis_figure(store: &Store, section: &str, prefix: &str) -> usize {
-    let info = store.command(&["INFO", section]).await;
-    let value = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
-    value.map_or(0, |value| value.trim().parse().unwrap())
-}
-
 #[tokio::test]
 async fn a_stalled_resumer_of_large_events_is_read_only_those_that_its_socket_begins_to_take() {
     for (transport, from) in [(Transport::Ws, "last:5"), (Transport::Sse, "start")] {
@@ -38,7 +32,7 @@ async fn a_stalled_resumer_of_large_events_is_read_only_those_that_its_socket_be
         store.command(&["CONFIG", "RESETSTAT"]).await;
         let _stalled = stalled(&node, transport, &format!("{ALL_CHANNELS}&from={from}")).await;
         until_writes_stop(&node).await;
-        let sent = redis_figure(&store, "stats", "total_net_output_bytes:").await;
+        let sent = store.figure("stats", "total_net_output_bytes:").await;
         let delivered = metric(&node, "segue_deliveries_total").await as usize;
         assert_eq!(sent / LARGE, delivered, "Redis sent {sent} bytes for from={from}");
     }
@@ -70,7 +64,7 @@ async fn no_script_is_given_the_events_of_a_large_array_or_loads_many_to_trim_as
     let array = |count| json!(vec![json!({"channel": "a", "data": "x".repeat(LARGE)}); count]);
     store.command(&["CONFIG", "RESETSTAT"]).await;
     node.try_publish(array(16)).await.ok();
-    let loaded = redis_figure(&store, "commandstats", "cmdstat_xrange:calls=").await;
+    let loaded = store.figure("commandstats", "cmdstat_xrange:calls=").await;
     assert!((1..=6).contains(&loaded), "{loaded} entries were loaded to trim 16");
 
     // The slow log shows the start of each argument.
@@ -108,7 +102,7 @@ async fn cost_of_resume(runs: &[(usize, usize)]) -> (Vec<String>, usize) {
     }
     assert!(!ranges.is_empty());
     ranges.retain(|range| range.contains(" lua]"));
-    (ranges, redis_figure(&store, "stats", "total_net_output_bytes:").await)
+    (ranges, store.figure("stats", "total_net_output_bytes:").await)
 }
 
 #[tokio::test]

@@ -22,14 +22,7 @@ async fn assert_holds(node: &Node, count: u64) {
 }
 
 async fn bytes_received(redis: &Redis) -> usize {
-    let stats = cli(redis, "INFO stats").await;
-    stats
-        .lines()
-        .find_map(|line| line.strip_prefix("total_net_input_bytes:"))
-        .unwrap()
-        .trim()
-        .parse()
-        .unwrap()
+    redis.figure("stats", "total_net_input_bytes:").await.unwrap().unwrap()
 }
 
 #[tokio::test]

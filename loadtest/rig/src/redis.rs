@@ -70,6 +70,13 @@ impl Redis {
         Ok(text)
     }
 
+    /// The number that follows `prefix` at the start of a line in this section of `INFO`, if there is such a line.
+    pub async fn figure(&self, section: &str, prefix: &str) -> Result<Option<usize>> {
+        let info = self.cli(&["INFO", section]).await?;
+        let value = info.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next());
+        Ok(value.map(|value| value.trim().parse()).transpose()?)
+    }
+
     /// Waits until this replica has a copy of its primary's data.
     pub async fn wait_replicating(&self) -> Result<()> {
         self.wait_for("a link to its primary", || async {

@@ -77,6 +77,11 @@ impl Store {
         self.server().lock().await.cli(command).await.unwrap()
     }
 
+    /// A command that has not run has no line in `INFO`, which counts as 0.
+    pub async fn figure(&self, section: &str, prefix: &str) -> usize {
+        self.server().lock().await.figure(section, prefix).await.unwrap().unwrap_or(0)
+    }
+
     pub async fn signal_redis(&self, signal: Signal) {
         self.server().lock().await.signal(signal).unwrap();
     }
